@@ -1,0 +1,128 @@
+package resilience
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync/atomic"
+)
+
+// A call is the state of one Execute. It is the only allocation that a plain
+// call makes, and its size shows in the benchmarks.
+type call struct {
+	ctx           context.Context // the caller's
+	typed         typed
+	ledger        atomic.Pointer[ledger] // nil until something outlives its Run
+	first         attempt
+	firstTaken    atomic.Bool
+	notIdempotent atomic.Bool
+}
+
+// An attempt is one value that fn, or a policy, produced.
+type attempt struct {
+	value any   // a *T
+	task  *task // under Hold, what keeps its context and permits
+}
+
+// typed is the part of a call that knows T, so that no policy has to.
+type typed interface {
+	invoke(ctx context.Context) (*attempt, error)
+	// blank returns an attempt that holds the zero T.
+	blank() *attempt
+}
+
+type typedCall[T any] struct {
+	call
+	fn    func(context.Context) (T, error)
+	do    func(context.Context) error
+	value T // of the first attempt
+}
+
+// inlineSteps is room for the four core policies, the first of which needs no step.
+const inlineSteps = 3
+
+// newCall returns a call, the policy to run first, and the rest. It copies the
+// policies so that the caller's variadic slice stays on the stack.
+func newCall[T any](ctx context.Context, fn func(context.Context) (T, error), do func(context.Context) error, policies []Policy) (*typedCall[T], Policy, Next) {
+	var c *typedCall[T]
+	rest := &lastStep
+	switch n := len(policies) - 1; {
+	case n <= 0:
+		c = new(typedCall[T])
+	case n <= inlineSteps:
+		both := new(struct {
+			call  typedCall[T]
+			steps [inlineSteps]step
+		})
+		c, rest = &both.call, link(both.steps[:n], policies[1:], rest)
+	default:
+		c, rest = new(typedCall[T]), link(make([]step, n), policies[1:], rest)
+	}
+	c.ctx, c.typed, c.fn, c.do = ctx, c, fn, do
+
+	first := lastStep.policy
+	for i, p := range policies {
+		if p == nil {
+			first = PolicyFunc(nil)
+			break
+		} else if i == 0 {
+			first = p
+		}
+	}
+	return c, first, Next{call: &c.call, step: rest, scope: &emptyScope}
+}
+
+func (c *typedCall[T]) invoke(ctx context.Context) (a *attempt, err error) {
+	v := &c.value
+	if c.firstTaken.CompareAndSwap(false, true) {
+		a = &c.first
+		a.value = v
+	} else {
+		a, v = newAttempt[T]()
+	}
+	if c.fn == nil {
+		return a, c.do(ctx)
+	}
+	*v, err = c.fn(ctx)
+	return a, err
+}
+
+func (*typedCall[T]) blank() *attempt {
+	a, _ := newAttempt[T]()
+	return a
+}
+
+func newAttempt[T any]() (*attempt, *T) {
+	both := new(struct {
+		attempt attempt
+		value   T
+	})
+	both.attempt.value = &both.value
+	return &both.attempt, &both.value
+}
+
+// valueOf unpacks r. The types differ only if a policy returned a Result that
+// it kept from another call.
+func valueOf[T any](r Result) (zero T, err error) {
+	if r.attempt == nil {
+		return zero, r.Err
+	}
+	v, ok := r.attempt.value.(*T)
+	if !ok {
+		return zero, wrongType(reflect.TypeOf(r.attempt.value).Elem(), reflect.TypeFor[T]())
+	}
+	return *v, r.Err
+}
+
+func wrongType(got, want reflect.Type) error {
+	return Reject(fmt.Errorf("resilience: a policy supplies %v, but the call returns %v", got, want)).Err
+}
+
+// discarder adapts Hold's discard to attempts. It never returns nil.
+func discarder[T any](discard func(T)) func(*attempt) {
+	return func(a *attempt) {
+		if v, _ := a.value.(*T); discard != nil && !reflect.ValueOf(v).Elem().IsZero() {
+			discard(*v)
+		}
+	}
+}

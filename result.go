@@ -1,0 +1,123 @@
+package resilience
+
+import (
+	"context"
+	"errors"
+	"math"
+	"reflect"
+	"time"
+)
+
+// A Result is how the rest of a call ended. Beside Err it carries the verdict
+// and the function's value, so a policy changes a Result rather than build a
+// new one. Changing Err leaves the verdict as it was.
+//
+// In a Result made from scratch, a nil Err is a [Success], and any other is a
+// [Failure] without retry unless it is marked.
+type Result struct {
+	Err error
+
+	attempt *attempt
+	// The verdict is packed because Go keeps four words in registers, and
+	// copies a larger struct through the stack at every layer.
+	bits uint64
+}
+
+const (
+	outcomeMask = 1<<3 - 1 // the Outcome plus one; 0 until a verdict is set
+	retryBit    = 1 << 3
+	ranBit      = 1 << 4
+	afterShift  = 5
+	maxAfter    = 1<<(64-afterShift) - 1
+)
+
+// Reject returns the result of a call that a policy did not let through. It is
+// [Inconclusive] and is not retried, here or in an enclosing call, unless err
+// has a Verdict method that says otherwise.
+func Reject(err error) Result {
+	if err == nil {
+		err = errors.New("resilience: rejected")
+	}
+	if _, ok := err.(judged); !ok { //nolint:errorlint // a verdict further in must not speak
+		err = Mark(err, Verdict{Outcome: Inconclusive})
+	}
+	r := Result{Err: err}
+	return r.WithVerdict(r.Verdict())
+}
+
+// Verdict returns what the result means.
+func (r Result) Verdict() Verdict {
+	if r.bits&outcomeMask == 0 {
+		return unjudged(r.Err)
+	}
+	after := time.Duration(r.bits >> afterShift)
+	if after == maxAfter {
+		after = math.MaxInt64
+	}
+	return Verdict{Outcome(r.bits&outcomeMask) - 1, r.bits&retryBit != 0, after}
+}
+
+func unjudged(err error) Verdict {
+	if err == nil {
+		return Verdict{Outcome: Success}
+	}
+	v, _ := applyMarks(err, Verdict{})
+	return Result{Err: err}.WithVerdict(v).Verdict()
+}
+
+// WithVerdict returns r with the verdict v. Retry stays false for an error that
+// matches [ErrOutcomeUnknown]. An undefined outcome reads back as [Failure], a
+// negative After as 0, and one above 18 years as the largest duration.
+func (r Result) WithVerdict(v Verdict) Result {
+	if v.Outcome > Inconclusive {
+		v.Outcome = Failure
+	}
+	r.bits = r.bits&ranBit | uint64(v.Outcome+1) | uint64(min(max(v.After, 0), maxAfter))<<afterShift
+	if v.Retry && !errors.Is(r.Err, ErrOutcomeUnknown) {
+		r.bits |= retryBit
+	}
+	return r
+}
+
+// Ran reports whether the function was started for this result. It is false
+// for a rejection. A policy that has several results returns one that ran, if
+// any did, so that a caller who sees a rejection knows that nothing happened.
+func (r Result) Ran() bool { return r.bits&ranBit != 0 }
+
+// Discard gives up the result's value: under [Hold] it goes to the discard
+// function, and the attempt's context and permits are released. Err and the
+// verdict can still be returned. A result that is dropped without Discard is
+// discarded when the call ends.
+func (r Result) Discard() {
+	if r.attempt != nil && r.attempt.task != nil {
+		r.attempt.task.discard()
+	}
+}
+
+// Supply lets a policy give the caller a value of its own. It discards r, calls
+// fn, and returns r with fn's value and error. The verdict stands, so policies
+// further out still learn how the dependency fared. A policy that did not run
+// next passes Result{}, and the verdict is [Inconclusive].
+//
+// If T is not assignable to the call's result type, fn is not called and Err
+// names both types. The result type of [Do] is struct{}.
+func Supply[T any](ctx context.Context, next Next, r Result, fn func(context.Context) (T, error)) Result {
+	v := r.Verdict()
+	if r.Err == nil && r.bits == 0 {
+		v.Outcome = Inconclusive
+	}
+	r = r.WithVerdict(v)
+	r.Discard()
+
+	a := next.call.typed.blank()
+	slot := reflect.ValueOf(a.value).Elem()
+	if t := reflect.TypeFor[T](); !t.AssignableTo(slot.Type()) {
+		r.Err, r.attempt = wrongType(t, slot.Type()), nil
+		return r
+	}
+	value, err := fn(ctx)
+	slot.Set(reflect.ValueOf(&value).Elem())
+	next.keep(ctx, a)
+	r.Err, r.attempt = err, a
+	return r.WithVerdict(v)
+}
