@@ -1,0 +1,56 @@
+package bulkhead
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/errs"
+)
+
+// ErrFull matches the error of a call that a [Bulkhead] turned away before its
+// function ran. A call whose context ends in the queue matches the context's
+// error instead.
+var ErrFull = errors.New("bulkhead: full")
+
+type reason string
+
+const (
+	reasonFull         reason = "full"
+	reasonQueueFull    reason = "queue_full"
+	reasonWaitExceeded reason = "wait_exceeded"
+	reasonDeadline     reason = "deadline"
+)
+
+var explanations = map[reason]string{
+	reasonQueueFull:    ", and the queue is full",
+	reasonWaitExceeded: ", and none came free in time",
+}
+
+type rejectedError struct {
+	limit  int
+	reason reason
+	err    error // ErrFull, or the context's error
+}
+
+func (e *rejectedError) Error() string {
+	if e.reason == reasonDeadline {
+		return "bulkhead: waiting for a permit: " + e.err.Error()
+	}
+	return fmt.Sprintf("%v: all %d permits are taken%s", e.err, e.limit, explanations[e.reason])
+}
+
+func (e *rejectedError) Unwrap() error { return e.err }
+func (e *rejectedError) Timeout() bool { return errs.Timeout(e.err) }
+
+func (e *rejectedError) Verdict() resilience.Verdict {
+	return resilience.Verdict{Outcome: resilience.Inconclusive}
+}
+
+func (e *rejectedError) ErrorType() string {
+	if errors.Is(e.err, context.Canceled) {
+		return "canceled"
+	}
+	return "bulkhead.full"
+}
