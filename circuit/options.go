@@ -1,0 +1,182 @@
+package circuit
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/resilience/resilience/clock"
+	"github.com/resilience/resilience/internal/check"
+)
+
+const (
+	defaultMinimumCalls = 20
+	maxCountWindow      = 1_000_000
+	maxThrottle         = 30 * time.Minute
+)
+
+// rules is the part of the options that the state machine reads.
+type rules struct {
+	failureThreshold int
+	failureRate      float64 // 0 in consecutive mode
+	window           time.Duration
+	countWindow      int // 0 for a window of time
+	minimumCalls     int
+	slowerThan       time.Duration
+	slowRate         float64 // 0 unless slow calls trip
+	resetTimeout     time.Duration
+	resetLimit       time.Duration // 0 without backoff
+	throttleCooldown time.Duration
+	probes           int
+	successThreshold int
+}
+
+// sampled reports whether any way to trip needs a window.
+func (r *rules) sampled() bool { return r.failureRate > 0 || r.slowRate > 0 }
+
+type config struct {
+	rules
+	shadow   bool
+	onChange []func(from, to State)
+	clock    clock.Clock
+	problems check.Problems
+}
+
+// An Option configures a [Breaker]. A nil Option does nothing.
+type Option func(*config)
+
+func newConfig(opts []Option) config {
+	c := config{clock: clock.System(), rules: rules{
+		failureThreshold: 5,
+		window:           30 * time.Second,
+		resetTimeout:     30 * time.Second,
+		throttleCooldown: 2 * time.Minute,
+		probes:           1,
+	}}
+	check.Apply(&c, opts)
+	c.successThreshold = cmp.Or(c.successThreshold, c.probes)
+	c.minimumCalls = cmp.Or(c.minimumCalls, min(defaultMinimumCalls, cmp.Or(c.countWindow, defaultMinimumCalls)))
+	check.Require(&c.problems, c.countWindow <= 0 || c.countWindow >= c.minimumCalls,
+		"WithCountWindow", c.countWindow, fmt.Sprintf("at least the minimum calls, %d", c.minimumCalls))
+	check.Require(&c.problems, c.resetLimit <= 0 || c.resetLimit >= c.resetTimeout,
+		"WithResetBackoff", c.resetLimit, fmt.Sprintf("at least the reset timeout, %v", c.resetTimeout))
+	return c
+}
+
+func (c *config) count(option string, n int) int {
+	check.Require(&c.problems, n >= 1, option, n, "at least 1")
+	return n
+}
+
+func (c *config) duration(option string, d time.Duration) time.Duration {
+	check.Require(&c.problems, d > 0, option, d, "above 0")
+	return d
+}
+
+func (c *config) rate(option string, rate float64) float64 {
+	check.Require(&c.problems, rate > 0 && rate <= 1, option, rate, "in (0, 1]")
+	return rate
+}
+
+// WithFailureThreshold opens the circuit after n failures in a row. The default
+// is 5, and n must be at least 1.
+func WithFailureThreshold(n int) Option {
+	return func(c *config) { c.failureThreshold = c.count("WithFailureThreshold", n) }
+}
+
+// WithFailureRate opens the circuit when at least this share of the calls in the
+// window have failed, and the failure threshold is then ignored. The rate must
+// be in (0, 1].
+func WithFailureRate(rate float64) Option {
+	return func(c *config) { c.failureRate = c.rate("WithFailureRate", rate) }
+}
+
+// WithWindow measures rates over the last d, which rolls on in ten steps. The
+// default is 30s, and d must be above 0.
+func WithWindow(d time.Duration) Option {
+	return func(c *config) { c.window = c.duration("WithWindow", d) }
+}
+
+// WithCountWindow measures rates over the last n calls instead of over time. It
+// takes a byte for each. n must be from the minimum calls to 1,000,000.
+func WithCountWindow(n int) Option {
+	return func(c *config) {
+		check.Require(&c.problems, n >= 1 && n <= maxCountWindow, "WithCountWindow", n, "from 1 to 1000000")
+		c.countWindow = n
+	}
+}
+
+// WithMinimumCalls sets how many calls the window must hold before a rate can
+// open the circuit. The default is 20, or the count window if that is smaller,
+// and n must be at least 1.
+func WithMinimumCalls(n int) Option {
+	return func(c *config) { c.minimumCalls = c.count("WithMinimumCalls", n) }
+}
+
+// WithSlowCalls also opens the circuit when at least rate of the calls in the
+// window took longer than slowerThan, whether or not they failed. A call's time
+// includes the policies further in, such as a retry's sleeps. slowerThan must
+// be above 0, and rate in (0, 1].
+func WithSlowCalls(slowerThan time.Duration, rate float64) Option {
+	return func(c *config) {
+		c.slowerThan, c.slowRate = c.duration("WithSlowCalls", slowerThan), c.rate("WithSlowCalls rate", rate)
+	}
+}
+
+// WithResetTimeout sets how long the circuit stays open before a probe. A probe
+// that has not reported in as long, or a second if that is more, gives up its
+// slot. The default is 30s, and d must be above 0.
+func WithResetTimeout(d time.Duration) Option {
+	return func(c *config) { c.resetTimeout = c.duration("WithResetTimeout", d) }
+}
+
+// WithResetBackoff doubles the wait after each failed probe, up to limit, and
+// takes up to a fifth off at random so that replicas do not probe together.
+// limit must be at least the reset timeout.
+func WithResetBackoff(limit time.Duration) Option {
+	return func(c *config) { c.resetLimit = c.duration("WithResetBackoff", limit) }
+}
+
+// WithThrottleCooldown sets how long the circuit stays open after a
+// [resilience.TripNow]. If the verdict has an After, that is used instead, up to
+// 30m. The default is 2m, and d must be above 0.
+func WithThrottleCooldown(d time.Duration) Option {
+	return func(c *config) { c.throttleCooldown = c.duration("WithThrottleCooldown", d) }
+}
+
+// WithHalfOpenProbes sets how many probes may run at a time. The default is 1,
+// and n must be at least 1.
+func WithHalfOpenProbes(n int) Option {
+	return func(c *config) { c.probes = c.count("WithHalfOpenProbes", n) }
+}
+
+// WithSuccessThreshold sets how many probes must succeed to close the circuit.
+// The default is the number of probes, and n must be at least 1.
+func WithSuccessThreshold(n int) Option {
+	return func(c *config) { c.successThreshold = c.count("WithSuccessThreshold", n) }
+}
+
+// WithShadow makes the breaker decide and report as usual but reject nothing,
+// to try out its settings on real traffic. Calls that it would have rejected
+// are not counted, and its events have the attribute shadow.
+func WithShadow() Option { return func(c *config) { c.shadow = true } }
+
+// WithOnStateChange calls fn for each change of state, manual ones included. The
+// calls come one at a time and in order, on the goroutine of some user of the
+// breaker, with no lock held. Later changes queue behind fn, so it should be
+// quick. The option may be repeated.
+func WithOnStateChange(fn func(from, to State)) Option {
+	return func(c *config) {
+		check.NotNil(&c.problems, "WithOnStateChange", fn)
+		c.onChange = append(c.onChange, fn)
+	}
+}
+
+// WithClock sets the clock for windows, waits and slow calls.
+func WithClock(c clock.Clock) Option {
+	return func(cfg *config) {
+		if check.NotNil(&cfg.problems, "WithClock", c) {
+			cfg.clock = c
+		}
+	}
+}
