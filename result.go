@@ -38,7 +38,7 @@ func Reject(err error) Result {
 	if err == nil {
 		err = errors.New("resilience: rejected")
 	}
-	if _, ok := err.(judged); !ok { //nolint:errorlint // a verdict further in must not speak
+	if _, ok := err.(judged); !ok { // not errors.As: a verdict further in must not speak
 		err = Mark(err, Verdict{Outcome: Inconclusive})
 	}
 	r := Result{Err: err}

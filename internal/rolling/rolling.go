@@ -22,7 +22,7 @@ func New[B any](length time.Duration) Window[B] {
 // Advance drops the buckets that have expired by now, which must not be
 // earlier than in the previous call.
 func (w *Window[B]) Advance(now time.Time) {
-	steps := now.Sub(w.start) / w.width
+	steps := int64(now.Sub(w.start) / w.width)
 	if steps >= buckets {
 		clear(w.Buckets[:])
 		w.start = now
@@ -32,7 +32,7 @@ func (w *Window[B]) Advance(now time.Time) {
 		w.current = (w.current + 1) % buckets
 		clear(w.Buckets[w.current : w.current+1])
 	}
-	w.start = w.start.Add(steps * w.width)
+	w.start = w.start.Add(time.Duration(steps) * w.width)
 }
 
 // Current returns the bucket that takes new counts.
