@@ -1,0 +1,44 @@
+package keyed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/resilience/resilience"
+)
+
+// ErrFull matches the error of a call whose key was new to a full [Set] in which
+// no key could be evicted. Its function did not run.
+var ErrFull = errors.New("keyed: full")
+
+var (
+	errNoKey     = errors.New("keyed: the context has no key: use Set.WithKey or Set.For")
+	errBadKey    = errors.New("keyed: the key is NaN or cannot be compared")
+	errNilPolicy = errors.New("keyed: the function given to New returned a nil policy")
+)
+
+type fullError struct{ maxKeys int }
+
+func (e *fullError) Error() string {
+	return fmt.Sprintf("%v: all %d keys are busy", ErrFull, e.maxKeys)
+}
+
+func (e *fullError) Is(target error) bool { return target == ErrFull }
+func (e *fullError) ErrorType() string    { return "keyed.full" }
+
+func (e *fullError) Verdict() resilience.Verdict {
+	return resilience.Verdict{Outcome: resilience.Inconclusive}
+}
+
+func (s *Set[K]) reject(ctx context.Context, next resilience.Next, key K) error {
+	err := &fullError{s.maxKeys}
+	if next.Observed() {
+		next.Emit(ctx, resilience.Event{
+			Name: EventRejected, Level: slog.LevelWarn, Message: "no room for a new key", Err: err,
+			Attrs: []slog.Attr{keyAttr(key), slog.Int("max_keys", s.maxKeys)},
+		})
+	}
+	return err
+}

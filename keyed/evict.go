@@ -1,0 +1,108 @@
+package keyed
+
+import (
+	"math"
+
+	"github.com/resilience/resilience"
+)
+
+// A class is what an entry's Status was when a search last asked. A call does
+// not change it, or traffic to busy keys would have each search ask them all.
+type class uint8
+
+const (
+	healthy class = iota // or never asked
+	degraded
+	busy
+	classes
+)
+
+// search is where to look for a victim, and at how many entries. The first two
+// steps let keys that were set aside and have recovered go in their turn. The
+// third is long only once, since all that it passes over leave the class. The
+// last two are for when something would be lost or rejected.
+var search = [...]struct {
+	class class
+	most  int
+}{{busy, 1}, {degraded, 1}, {healthy, math.MaxInt}, {busy, 32}, {degraded, 32}}
+
+// A victim is an idle entry as it was when a search saw it.
+type victim[K comparable] struct {
+	entry *entry[K]
+	used  uint64
+	class class
+}
+
+// untouched reports whether what was seen still holds: the entry is there, and
+// has had no call since. The caller holds Set.mu.
+func (v victim[K]) untouched() bool {
+	return v.entry != nil && v.entry.next != nil && v.entry.used == v.used
+}
+
+// findVictim returns the first healthy entry that it meets, or else the least
+// recently used of the degraded ones, or none. It also reports whether other
+// calls got in its way, in which case another search may do better.
+func (s *Set[K]) findVictim() (best victim[K], raced bool) {
+	for _, step := range search {
+		for range min(step.most, s.count(step.class)) {
+			v, ok := s.inspect(step.class)
+			switch {
+			case !ok:
+				raced = true
+			case v.class == healthy:
+				return v, false
+			case v.class == degraded && (best.entry == nil || v.used < best.used):
+				best = v
+			}
+		}
+	}
+	return best, raced
+}
+
+func (s *Set[K]) count(c class) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.idle[c].len
+}
+
+// inspect asks the first entry of a class for its Status, and files it under the
+// answer. It returns false if another call got there first.
+func (s *Set[K]) inspect(c class) (victim[K], bool) {
+	s.mu.Lock()
+	e := s.idle[c].front()
+	if e == nil {
+		s.mu.Unlock()
+		return victim[K]{}, false
+	}
+	// To the back first, so that neither a concurrent search nor, if Status
+	// panics, every later one stops at this entry.
+	s.file(e, c)
+	v := victim[K]{entry: e, used: e.used}
+	s.mu.Unlock()
+
+	v.class = classOf(e.pipeline.Status())
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !v.untouched() {
+		return v, false
+	}
+	s.file(e, v.class)
+	return v, true
+}
+
+func (s *Set[K]) file(e *entry[K], c class) {
+	s.idle[e.class].remove(e)
+	e.class = c
+	s.idle[c].push(e)
+}
+
+func classOf(s resilience.Status) class {
+	switch {
+	case s.Busy:
+		return busy
+	case s.Degraded:
+		return degraded
+	}
+	return healthy
+}
