@@ -26,7 +26,10 @@ func Execute[T any](ctx context.Context, fn func(context.Context) (T, error), po
 }
 
 // Do is [Execute] for a function that returns no value.
+//
+//go:noinline
 func Do(ctx context.Context, fn func(context.Context) error, policies ...Policy) error {
+	// Inlined into another package, this would move policies to the heap.
 	_, err := execute[struct{}](ctx, nil, fn, policies)
 	return err
 }

@@ -25,7 +25,7 @@ const (
 
 var explanations = map[reason]string{
 	reasonQueueFull:    ", and the queue is full",
-	reasonWaitExceeded: ", and none came free in time",
+	reasonWaitExceeded: ", and no permit came free in time",
 }
 
 type rejectedError struct {
@@ -38,7 +38,7 @@ func (e *rejectedError) Error() string {
 	if e.reason == reasonDeadline {
 		return "bulkhead: waiting for a permit: " + e.err.Error()
 	}
-	return fmt.Sprintf("%v: all %d permits are taken%s", e.err, e.limit, explanations[e.reason])
+	return fmt.Sprintf("%v: the limit of %d is reached%s", e.err, e.limit, explanations[e.reason])
 }
 
 func (e *rejectedError) Unwrap() error { return e.err }

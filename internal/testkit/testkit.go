@@ -60,6 +60,15 @@ func MatchesNone(t testing.TB, err error, targets ...error) {
 	}
 }
 
+// ErrorType returns what err calls itself for telemetry, or "".
+func ErrorType(err error) string {
+	var typed interface{ ErrorType() string }
+	if errors.As(err, &typed) {
+		return typed.ErrorType()
+	}
+	return ""
+}
+
 // Panic runs fn on a goroutine of its own. It returns what fn panicked with,
 // and whether it returned, which is false after runtime.Goexit too.
 func Panic(fn func()) (value any, returned bool) {

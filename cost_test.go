@@ -1,0 +1,59 @@
+package resilience_test
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/bulkhead"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
+)
+
+func TestResultIsFourWords(t *testing.T) {
+	if size := unsafe.Sizeof(resilience.Result{}); size > 32 {
+		t.Errorf("Result takes %d bytes", size)
+	}
+}
+
+func TestAllocations(t *testing.T) {
+	ctx := context.Background()
+	do := func(ctx context.Context) error { ctx.Done(); return nil }
+	fn := func(ctx context.Context) (int, error) { return 1, do(ctx) }
+	floor := testing.AllocsPerRun(100, func() {
+		ctx, cancel := context.WithTimeout(ctx, time.Hour)
+		defer cancel()
+		_, _ = fn(ctx)
+	})
+	limit, breaker, pool, again := timeout.New(time.Hour), circuit.New(), bulkhead.New(1), retry.New()
+	rate := circuit.New(circuit.WithFailureRate(0.5), circuit.WithSlowCalls(time.Hour, 1))
+	all, observed := pipe(limit, breaker, pool, again), resilience.MustNew(
+		resilience.WithLogger(slog.Default()), resilience.WithPolicies(limit, breaker, pool, again))
+	allow := func(b *circuit.Breaker) func() {
+		return func() {
+			p, _ := b.Allow()
+			p.Done(success)
+		}
+	}
+	for _, tc := range []struct {
+		name string
+		call func()
+		want float64
+	}{
+		{"a pipeline", func() { _, _ = resilience.Execute(ctx, fn, all) }, floor + 1},
+		{"with a logger", func() { _, _ = resilience.Execute(ctx, fn, observed) }, floor + 1},
+		{"listed policies", func() { _, _ = resilience.Execute(ctx, fn, limit, breaker, pool, again) }, floor + 1},
+		{"Do", func() { _ = resilience.Do(ctx, do, all) }, floor + 1},
+		{"a breaker", func() { _, _ = resilience.Execute(ctx, fn, breaker) }, 1},
+		{"in rate mode", func() { _, _ = resilience.Execute(ctx, fn, rate) }, 1},
+		{"Allow and Done", allow(breaker), 0},
+		{"Allow and Done in rate mode", allow(rate), 0},
+	} {
+		testkit.Equal(t, tc.name, testing.AllocsPerRun(100, tc.call), tc.want)
+	}
+}
