@@ -17,10 +17,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/internal/check"
@@ -43,12 +40,9 @@ const (
 // safe for concurrent use, and one shared by pipelines is one limit.
 type Bulkhead struct {
 	config
-	limit    int
-	permits  *semaphore.Weighted
-	release  func() // made once: a method value would allocate on every call
-	inFlight atomic.Int64
-	waiting  atomic.Int64
-	err      error
+	permits permits
+	release func() // made once: a method value would allocate on every call
+	err     error
 }
 
 type config struct {
@@ -80,17 +74,12 @@ func WithMaxQueue(n int) Option {
 
 // New returns a bulkhead of maxConcurrent permits, which must be at least 1.
 func New(maxConcurrent int, opts ...Option) *Bulkhead {
-	b := &Bulkhead{config: config{patience: patience.Default, maxQueue: 10_000}, limit: maxConcurrent}
+	b := &Bulkhead{config: config{patience: patience.Default, maxQueue: 10_000}}
 	check.Require(&b.problems, maxConcurrent >= 1, "New", maxConcurrent, "at least 1")
 	check.Apply(&b.config, opts)
-	if b.err = check.Err("bulkhead", &b.problems); b.err != nil {
-		return b
-	}
-	b.permits = semaphore.NewWeighted(int64(maxConcurrent))
-	b.release = func() {
-		b.inFlight.Add(-1)
-		b.permits.Release(1)
-	}
+	b.err = check.Err("bulkhead", &b.problems)
+	b.permits.init(max(maxConcurrent, 0))
+	b.release = b.permits.release
 	return b
 }
 
@@ -102,12 +91,11 @@ func (b *Bulkhead) Run(ctx context.Context, next resilience.Next) resilience.Res
 	if b.err != nil {
 		return resilience.Reject(b.err)
 	}
-	if !b.permits.TryAcquire(1) {
+	if _, admitted := b.permits.join(0); !admitted {
 		if err := b.queue(ctx); err != nil {
 			return b.reject(ctx, next, err)
 		}
 	}
-	b.inFlight.Add(1)
 	return next.RunHolding(ctx, b.release)
 }
 
@@ -117,63 +105,51 @@ func (b *Bulkhead) queue(ctx context.Context) *rejectedError {
 	if wait == 0 {
 		return b.rejection(ctx, reasonFull)
 	}
-	if !b.joinQueue() {
+	joined, admitted := b.permits.join(b.maxQueue)
+	if !joined {
 		return b.rejection(ctx, reasonQueueFull)
 	}
-	defer b.waiting.Add(-1)
 	waitCtx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	if b.permits.Acquire(waitCtx, 1) != nil {
+	if !admitted && !b.permits.wait(waitCtx) {
 		return b.rejection(ctx, reasonWaitExceeded)
 	}
 	return nil
 }
 
-func (b *Bulkhead) joinQueue() bool {
-	for {
-		n := b.waiting.Load()
-		if n >= int64(b.maxQueue) {
-			return false
-		}
-		if b.waiting.CompareAndSwap(n, n+1) {
-			return true
-		}
-	}
-}
-
 func (b *Bulkhead) rejection(ctx context.Context, why reason) *rejectedError {
 	if err := ctx.Err(); err != nil {
-		return &rejectedError{b.limit, reasonDeadline, err}
+		return &rejectedError{b.permits.limit, reasonDeadline, err}
 	}
-	return &rejectedError{b.limit, why, ErrFull}
+	return &rejectedError{b.permits.limit, why, ErrFull}
 }
 
 func (b *Bulkhead) reject(ctx context.Context, next resilience.Next, err *rejectedError) resilience.Result {
 	if next.Observed() && !errors.Is(err, context.Canceled) {
 		next.Emit(ctx, resilience.Event{
 			Name: EventRejected, Level: slog.LevelWarn, Message: "bulkhead rejected a call", Err: err,
-			Attrs: []slog.Attr{slog.Int("max_concurrent", b.limit), slog.String("reason", string(err.reason))},
+			Attrs: []slog.Attr{slog.Int64("max_concurrent", err.limit), slog.String("reason", string(err.reason))},
 		})
 	}
 	return resilience.Reject(err)
 }
 
 // InFlight returns the number of permits that are held.
-func (b *Bulkhead) InFlight() int { return int(b.inFlight.Load()) }
+func (b *Bulkhead) InFlight() int { return int(b.permits.inFlight()) }
 
 // Waiting returns the number of calls in the queue.
-func (b *Bulkhead) Waiting() int { return int(b.waiting.Load()) }
+func (b *Bulkhead) Waiting() int { return int(b.permits.waiting()) }
 
 // Status implements [resilience.StatusReporter].
 func (b *Bulkhead) Status() resilience.Status {
-	return resilience.Status{Busy: b.Waiting() > 0 || b.InFlight() > 0}
+	return resilience.Status{Busy: b.InFlight() > 0}
 }
 
 // Gauges implements [resilience.GaugeReporter].
 func (b *Bulkhead) Gauges() []resilience.Gauge {
 	return []resilience.Gauge{
-		{Name: GaugeInFlight, Value: b.inFlight.Load()},
-		{Name: GaugeWaiting, Value: b.waiting.Load()},
-		{Name: GaugeLimit, Value: int64(b.limit)},
+		{Name: GaugeInFlight, Value: b.permits.inFlight()},
+		{Name: GaugeWaiting, Value: b.permits.waiting()},
+		{Name: GaugeLimit, Value: b.permits.limit},
 	}
 }

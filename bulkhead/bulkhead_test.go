@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -148,4 +149,29 @@ func TestRejectionsDoNotOpenABreaker(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	testkit.Equal(t, "error", fmt.Sprint(bulkhead.New(0, bulkhead.WithMaxWait(-1), bulkhead.WithMaxQueue(-1)).Err()),
 		"bulkhead: New(0): must be at least 1\nbulkhead: WithMaxWait(-1ns): must be 0 or more\nbulkhead: WithMaxQueue(-1): must be 0 or more")
+}
+
+func TestWaitersWhoLeaveAsPermitsArriveNeitherLoseNorAddAny(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// Every wait ends at an instant at which permits are handed over.
+		b := bulkhead.New(2, bulkhead.WithMaxWait(time.Second))
+		var running atomic.Int64
+		for range 500 {
+			var wg sync.WaitGroup
+			for range 5 {
+				wg.Go(func() {
+					_ = resilience.Do(t.Context(), func(context.Context) error {
+						defer running.Add(-1)
+						if n := running.Add(1); n > 2 {
+							t.Errorf("%d calls are running", n)
+						}
+						time.Sleep(time.Second)
+						return nil
+					}, b)
+				})
+			}
+			wg.Wait()
+			testkit.Equal(t, "in flight, waiting", []int{b.InFlight(), b.Waiting()}, []int{0, 0})
+		}
+	})
 }

@@ -29,7 +29,7 @@ var explanations = map[reason]string{
 }
 
 type rejectedError struct {
-	limit  int
+	limit  int64
 	reason reason
 	err    error // ErrFull, or the context's error
 }

@@ -207,3 +207,26 @@ func TestAbandonLetsACancellingCallerGo(t *testing.T) {
 		time.Sleep(time.Hour)
 	})
 }
+
+func TestDeadlineIsRightInAndOutOfABubble(t *testing.T) {
+	p := timeout.New(time.Hour)
+	check := func(t *testing.T) {
+		t.Helper()
+		for range 2 {
+			before := time.Now()
+			_ = resilience.Do(t.Context(), func(ctx context.Context) error {
+				if deadline, _ := ctx.Deadline(); deadline.Before(before.Add(time.Hour)) || deadline.After(time.Now().Add(time.Hour)) {
+					t.Errorf("deadline %v for a call at %v", deadline, before)
+				}
+				return nil
+			}, p)
+		}
+	}
+	check(t)
+	synctest.Test(t, func(t *testing.T) {
+		check(t)
+		time.Sleep(time.Millisecond)
+		check(t)
+	})
+	check(t)
+}
