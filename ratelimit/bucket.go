@@ -115,8 +115,8 @@ func (b *bucket) remove(w *waiter) {
 	w.place = nil
 }
 
-// timeFor returns how long after t the nth token comes. What rounding gains or
-// loses stays in the bucket's balance, so it does not add up.
+// timeFor returns how long after t the nth token comes. A token that rounding
+// makes early leaves the bucket in debt, so the gains do not add up.
 func (b *bucket) timeFor(n int, t time.Time) time.Duration {
 	ns := math.Round((float64(n) - b.tokens.TokensAt(t)) / b.perSecond * float64(time.Second))
 	if ns >= math.MaxInt64 {
