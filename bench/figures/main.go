@@ -1,0 +1,68 @@
+// Command figures measures, and rewrites the tables and plots of
+// docs/outages.md and docs/performance.md. Run it in the bench directory:
+//
+//	go run ./figures [-only outages|cost]
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+var (
+	only      = flag.String("only", "", "regenerate one `half`: outages or cost")
+	docs      = flag.String("docs", "../docs", "the `directory` of the pages")
+	rounds    = flag.Int("rounds", 15, "how many times to run each benchmark")
+	benchtime = flag.Duration("benchtime", 250*time.Millisecond, "how long to run each benchmark in a round")
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	if err := regenerate(); err != nil {
+		log.Fatal("figures: ", err)
+	}
+}
+
+func regenerate() error {
+	if *only != "" && *only != "outages" && *only != "cost" {
+		return fmt.Errorf("-only is %q, want outages or cost", *only)
+	}
+	if *rounds < 1 || flag.NArg() > 0 {
+		return errors.New("want at least one round, and no arguments but flags")
+	}
+	scratch, err := os.MkdirTemp("", "figures")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+
+	// Timings first, before the simulator has warmed the machine.
+	if *only != "outages" {
+		if err := costFigures(scratch); err != nil {
+			return err
+		}
+	}
+	if *only != "cost" {
+		return outageFigures(scratch)
+	}
+	return nil
+}
+
+// output runs a program and returns what it printed.
+func output(program string, args ...string) (string, error) {
+	var stderr strings.Builder
+	cmd := exec.Command(program, args...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%v: %w\n%s%s", cmd, err, out, &stderr)
+	}
+	return string(out), nil
+}
