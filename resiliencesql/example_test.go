@@ -1,0 +1,78 @@
+package resiliencesql_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/resiliencesql"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
+)
+
+func ExampleTx() {
+	ctx := context.Background()
+	db := sql.OpenDB(&fake{faults: faults{"exec": errDeadlock}}) // its first statement deadlocks
+	defer db.Close()
+
+	bank := resilience.MustNew(resilience.WithPolicies(
+		timeout.New(5*time.Second),
+		circuit.New(),
+		retry.New(),
+	))
+	attempts, err := resiliencesql.Tx(ctx, db, nil, func(ctx context.Context, tx *sql.Tx) (int, error) {
+		if _, err := tx.ExecContext(ctx, "UPDATE accounts SET balance = balance - 10 WHERE id = 1"); err != nil {
+			return 0, err
+		}
+		_, err := tx.ExecContext(ctx, "UPDATE accounts SET balance = balance + 10 WHERE id = 2")
+		return retry.Attempt(ctx), err
+	}, bank)
+	fmt.Println(attempts, err)
+	// Output: 2 <nil>
+}
+
+func ExampleWrite() {
+	ctx := context.Background()
+	db := sql.OpenDB(&fake{faults: faults{"exec": errReset}}) // it loses the first answer
+	defer db.Close()
+	orders := retry.New()
+
+	_, err := resiliencesql.Write(ctx, func(ctx context.Context) (sql.Result, error) {
+		return db.ExecContext(ctx, "INSERT INTO orders (id) VALUES (42)")
+	}, orders)
+	if errors.Is(err, resiliencesql.ErrOutcomeUnknown) {
+		fmt.Println("look for order 42 before placing it again")
+	}
+	// Output: look for order 42 before placing it again
+}
+
+func ExampleRead() {
+	countUsers := func(ctx context.Context) (int, error) {
+		if retry.Attempt(ctx) == 1 {
+			return 0, errReset // the connection breaks
+		}
+		return 3, nil
+	}
+	fmt.Println(resiliencesql.Read(context.Background(), countUsers, retry.New()))
+	// Output: 3 <nil>
+}
+
+func ExampleClassify() {
+	database := resilience.MustNew(resilience.WithPolicies(
+		resilience.Propose(resiliencesql.Classify),
+		circuit.New(),
+		retry.New(),
+	))
+	err := resilience.Do(context.Background(), func(ctx context.Context) error {
+		fmt.Println("attempt", retry.Attempt(ctx))
+		return errConstraint
+	}, database)
+	fmt.Println(err)
+	// Output:
+	// attempt 1
+	// SQLSTATE 23505
+}
