@@ -1,0 +1,134 @@
+package database_test
+
+import (
+	"context"
+	"database/sql"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/resiliencesql"
+	"github.com/resilience/resilience/retry"
+)
+
+// hairTrigger is a breaker that one failure opens, and that fails the test if it does.
+func hairTrigger(t *testing.T) resilience.Policy {
+	return circuit.New(circuit.WithFailureThreshold(1), circuit.WithOnStateChange(func(_, to circuit.State) {
+		t.Errorf("the breaker is %v", to)
+	}))
+}
+
+func TestSerializableIncrementsAddUp(t *testing.T) {
+	const workers, increments = 8, 25
+	each(t, all, func(t *testing.T, d database) {
+		d.SetMaxIdleConns(workers)
+		policies := []resilience.Policy{persistently(), hairTrigger(t)}
+		serializable := &sql.TxOptions{Isolation: sql.LevelSerializable}
+		var attempts atomic.Int32
+		// All read before any first writes, so there is certain to be a conflict.
+		var haveRead, wg sync.WaitGroup
+		haveRead.Add(workers)
+		for range workers {
+			meet := sync.OnceFunc(func() { haveRead.Done(); haveRead.Wait() })
+			wg.Go(func() {
+				defer meet()
+				for range increments {
+					_, err := resiliencesql.Tx(t.Context(), d, serializable, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+						attempts.Add(1)
+						n, err := d.counter(ctx, tx, 1)
+						if err != nil {
+							return nil, err
+						}
+						meet()
+						return tx.ExecContext(ctx, d.sql("UPDATE {} SET n = ? WHERE id = 1"), n+1)
+					}, policies...)
+					if err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		wg.Wait()
+		d.wantCounter(t, 1, workers*increments)
+		if attempts.Load() <= workers*increments {
+			t.Error("no transaction was run again")
+		}
+		t.Logf("%d attempts", attempts.Load())
+	})
+}
+
+func TestDeadlockResolves(t *testing.T) {
+	each(t, servers, func(t *testing.T, d database) {
+		policies := []resilience.Policy{persistently(), hairTrigger(t)}
+		var attempts atomic.Int32
+		var haveLocked, wg sync.WaitGroup
+		haveLocked.Add(2)
+		for _, order := range [][2]int{{1, 2}, {2, 1}} {
+			meet := sync.OnceFunc(func() { haveLocked.Done(); haveLocked.Wait() })
+			wg.Go(func() {
+				defer meet()
+				_, err := resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+					attempts.Add(1)
+					if _, err := d.increment(ctx, tx, order[0]); err != nil {
+						return nil, err
+					}
+					meet()
+					return d.increment(ctx, tx, order[1])
+				}, policies...)
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		d.wantCounter(t, 1, 2)
+		d.wantCounter(t, 2, 2)
+		if attempts.Load() < 3 {
+			t.Error("there was no deadlock")
+		}
+	})
+}
+
+func TestWriteThatCannotGetItsLockIsRepeated(t *testing.T) {
+	each(t, all, func(t *testing.T, d database) {
+		impatient := d
+		impatient.dsn += map[string]string{"postgres": "&lock_timeout=20", "mariadb": "?innodb_lock_wait_timeout=0"}[d.server]
+		impatient = impatient.at(t, d.addr)
+		holder, err := d.BeginTx(t.Context(), nil)
+		check(t, err)
+		_, err = d.increment(t.Context(), holder, 1)
+		check(t, err)
+
+		var seen outcomes
+		_, err = resiliencesql.Write(t.Context(), func(ctx context.Context) (sql.Result, error) {
+			if retry.Attempt(ctx) == 2 {
+				check(t, holder.Commit())
+			}
+			return d.increment(ctx, impatient, 1)
+		}, retries(), &seen)
+		seen.want(t, err, "done", "success success")
+		d.wantCounter(t, 1, 2)
+	})
+}
+
+func TestSQLiteBusyAtCommitRunsAgain(t *testing.T) {
+	d := setUp(t, sqlite)
+	reader, err := d.BeginTx(t.Context(), nil)
+	check(t, err)
+	_, err = d.counter(t.Context(), reader, 1)
+	check(t, err)
+
+	var seen outcomes
+	_, err = resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+		if retry.Attempt(ctx) == 2 {
+			check(t, reader.Rollback())
+		}
+		result, err := d.increment(ctx, tx, 1)
+		check(t, err)
+		return result, nil
+	}, retries(), &seen)
+	seen.want(t, err, "done", "success success")
+	d.wantCounter(t, 1, 1)
+}
