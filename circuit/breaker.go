@@ -100,6 +100,12 @@ func (b *Breaker) announce(ctx context.Context, next resilience.Next, c change, 
 }
 
 func (b *Breaker) admit() (p Permit, isProbe bool, c change, rejection *OpenError) {
+	// Another clock may step back, and the timeline must see how far it got first.
+	if b.realClock {
+		if wait := b.open.left(b.elapsed()); wait > 0 {
+			return p, false, c, &OpenError{Open, wait}
+		}
+	}
 	now := b.lock()
 	state := b.machine.stateAt(now)
 	if wait, blocked := b.machine.blocked(now); blocked {

@@ -301,3 +301,26 @@ func TestBadOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestOpenOnTheSystemClock(t *testing.T) {
+	b := circuit.New(circuit.WithFailureThreshold(1))
+	allow(t, b).Done(failure)
+	// The bubble's clock is years behind the one that the breaker opened by.
+	synctest.Test(t, func(t *testing.T) {
+		rejectedFor := func() time.Duration {
+			_, err := b.Allow()
+			open, _ := errors.AsType[*circuit.OpenError](err)
+			wait, _ := open.RetryAfter()
+			return wait
+		}
+		testkit.Equal(t, "after the jump", rejectedFor(), 30*time.Second)
+		time.Sleep(30*time.Second - 1)
+		testkit.Equal(t, "at the last moment", rejectedFor(), 1)
+		time.Sleep(1)
+		allow(t, b).Done(failure)
+		b.ForceOpen()
+		testkit.Equal(t, "forced", rejectedFor(), 0)
+		b.Reset()
+		allow(t, b)
+	})
+}

@@ -66,8 +66,8 @@ type machine struct {
 	unanswered int       // calls in a row whose callers left
 	silentFrom time.Time // when the first of them ended
 
-	openUntil time.Time
-	backoff   time.Duration // the latest wait, before jitter
+	openedAt, openUntil time.Time
+	backoff             time.Duration // the latest wait, before jitter
 
 	inFlight  []probe // oldest first
 	successes int
@@ -250,7 +250,7 @@ func (m *machine) calm() bool {
 func (m *machine) open(now time.Time, why reason, wait time.Duration) change {
 	c := m.move(Open)
 	c.reason, c.streak, c.window, c.wait = why, m.streak, m.window.total(), wait
-	m.openUntil = now.Add(wait)
+	m.openedAt, m.openUntil = now, now.Add(wait)
 	return c
 }
 

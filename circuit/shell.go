@@ -2,6 +2,7 @@ package circuit
 
 import (
 	"context"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -29,12 +30,22 @@ const (
 
 func (g gate) period() ticket { return ticket(g >> periodShift) }
 
+// A span is a stretch of time since a shell's epoch, read without the lock.
+type span struct{ from, until atomic.Int64 }
+
+// left returns how much of the span is left at now, or 0 if now is outside it.
+func (s *span) left(now time.Duration) time.Duration {
+	if until := time.Duration(s.until.Load()); now < until && now >= time.Duration(s.from.Load()) {
+		return until - now
+	}
+	return 0
+}
+
 // A shell makes the machine safe for concurrent use.
 type shell struct {
-	gate atomic.Uint64
-	// The current bucket of a time window, in time since epoch. Counted
-	// successes belong to it.
-	bucketFrom, bucketUntil atomic.Int64
+	gate   atomic.Uint64
+	bucket span // of a time window; counted successes belong to it
+	open   span // in which calls are certain to be rejected
 
 	config
 	err        error // bad options; the gate then stays shut
@@ -69,10 +80,8 @@ func (s *shell) elapsed() time.Duration {
 
 // countSuccess takes a quick success without the lock, if it can.
 func (s *shell) countSuccess(t ticket) bool {
-	if s.timeWindow != nil {
-		if now := int64(s.elapsed()); now < s.bucketFrom.Load() || now >= s.bucketUntil.Load() {
-			return false
-		}
+	if s.timeWindow != nil && s.bucket.left(s.elapsed()) == 0 {
+		return false
 	}
 	for {
 		g := gate(s.gate.Load())
@@ -114,14 +123,23 @@ func (s *shell) unlock(c change) {
 	}
 	if s.timeWindow != nil {
 		from, until := s.timeWindow.Span()
-		s.bucketFrom.Store(int64(s.time.Clock(from).Sub(s.epoch)))
-		s.bucketUntil.Store(int64(s.time.Clock(until).Sub(s.epoch)))
+		s.publish(&s.bucket, from, until)
+	}
+	if m.state == Open && !m.forced {
+		s.publish(&s.open, m.openedAt, m.openUntil)
+	} else {
+		s.open.until.Store(math.MinInt64)
 	}
 	s.gate.Store(uint64(g))
 	if c.happened() && len(s.onChange) > 0 {
 		s.unreported = append(s.unreported, c)
 	}
 	s.mu.Unlock()
+}
+
+func (s *shell) publish(to *span, from, until time.Time) {
+	to.from.Store(int64(s.time.Clock(from).Sub(s.epoch)))
+	to.until.Store(int64(s.time.Clock(until).Sub(s.epoch)))
 }
 
 // wake makes those in Wait look again. The lock is held.
