@@ -1,0 +1,177 @@
+package resiliencehttp_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/fallback"
+	"github.com/resilience/resilience/resiliencehttp"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
+)
+
+// flakyServer answers its first requests with the codes, and then with 200.
+func flakyServer(codes ...int) *httptest.Server {
+	var requests atomic.Int64
+	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if n := int(requests.Add(1)); n <= len(codes) {
+			w.Header().Set("X-Quota-Remaining", "0")
+			w.WriteHeader(codes[n-1])
+		}
+	}))
+}
+
+func printResult(resp *http.Response, err error) {
+	if errors.Is(err, circuit.ErrOpen) {
+		fmt.Println("circuit open")
+		return
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	fmt.Println(strings.TrimSpace(fmt.Sprint(resp.StatusCode, " ", string(body))))
+}
+
+func ExampleNewClient() {
+	server := flakyServer(http.StatusServiceUnavailable)
+	defer server.Close()
+
+	client := resiliencehttp.NewClient()
+	resp, err := client.Get(server.URL)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer resp.Body.Close()
+	fmt.Println(resp.Status)
+	// Output: 200 OK
+}
+
+func ExampleNewTransport() {
+	server := flakyServer(http.StatusTooManyRequests)
+	defer server.Close()
+
+	api := resilience.MustNew(resilience.WithName("api"), resilience.WithPolicies(
+		timeout.New(5*time.Second), circuit.New(), retry.New(),
+	))
+	client := &http.Client{Transport: resiliencehttp.NewTransport(api, resiliencehttp.WithTripOnThrottle())}
+
+	printResult(client.Get(server.URL))
+	printResult(client.Get(server.URL))
+	// Output:
+	// 429
+	// circuit open
+}
+
+func ExampleIdempotent() {
+	server := flakyServer(http.StatusBadGateway, http.StatusBadGateway)
+	defer server.Close()
+	client, ctx := resiliencehttp.NewClient(), context.Background()
+
+	printResult(client.Post(server.URL, "text/plain", strings.NewReader("buy socks")))
+
+	search, err := http.NewRequestWithContext(resiliencehttp.Idempotent(ctx),
+		http.MethodPost, server.URL, strings.NewReader("find socks"))
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	printResult(client.Do(search))
+	// Output:
+	// 502
+	// 200
+}
+
+func ExampleStatusError() {
+	server := flakyServer(http.StatusForbidden)
+	defer server.Close()
+
+	outOfQuota := resilience.WithClassifier(func(err error, v resilience.Verdict) resilience.Verdict {
+		if e, ok := errors.AsType[*resiliencehttp.StatusError](err); ok && e.Header.Get("X-Quota-Remaining") == "0" {
+			v.Outcome = resilience.TripNow
+		}
+		return v
+	})
+	api := resilience.MustNew(outOfQuota, resilience.WithPolicies(circuit.New()))
+	client := &http.Client{Transport: resiliencehttp.NewTransport(api)}
+
+	printResult(client.Get(server.URL))
+	printResult(client.Get(server.URL))
+	// Output:
+	// 403
+	// circuit open
+}
+
+func ExampleWithPerHost() {
+	down, up := flakyServer(500, 500), flakyServer()
+	defer down.Close()
+	defer up.Close()
+
+	transport := resiliencehttp.NewTransport(timeout.New(5*time.Second),
+		resiliencehttp.WithPerHost(func(string) resilience.Policy {
+			return circuit.New(circuit.WithFailureThreshold(1))
+		}))
+	client := &http.Client{Transport: transport}
+
+	printResult(client.Get(down.URL))
+	printResult(client.Get(down.URL))
+	printResult(client.Get(up.URL))
+
+	if p, ok := transport.Hosts().Get(down.URL); ok {
+		p.(*circuit.Breaker).Reset()
+	}
+	printResult(client.Get(down.URL))
+	// Output:
+	// 500
+	// circuit open
+	// 200
+	// 500
+}
+
+func ExampleWithWrapper() {
+	server := flakyServer(http.StatusInternalServerError)
+	defer server.Close()
+
+	empty := fallback.New(func(context.Context, error) (*http.Response, error) {
+		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(strings.NewReader("[]"))}, nil
+	})
+	client := resiliencehttp.NewClient(resiliencehttp.WithWrapper(
+		func(hosts *resilience.Pipeline) (*resilience.Pipeline, error) {
+			return resilience.New(resilience.WithLogger(slog.Default()), resilience.WithPolicies(empty, hosts))
+		}))
+
+	printResult(client.Get(server.URL))
+	// Output: 200 []
+}
+
+func ExampleWithRequestPolicy() {
+	server := flakyServer(http.StatusServiceUnavailable, http.StatusServiceUnavailable)
+	defer server.Close()
+
+	once := timeout.New(5 * time.Second)
+	client := resiliencehttp.NewClient(resiliencehttp.WithRequestPolicy(func(req *http.Request) resilience.Policy {
+		if req.URL.Path == "/health" {
+			return once
+		}
+		return nil
+	}))
+
+	printResult(client.Get(server.URL + "/health"))
+	printResult(client.Get(server.URL + "/items"))
+	// Output:
+	// 503
+	// 200
+}

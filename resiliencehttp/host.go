@@ -1,0 +1,64 @@
+package resiliencehttp
+
+import (
+	"net"
+	"net/netip"
+	"net/url"
+	"strings"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/check"
+	"github.com/resilience/resilience/keyed"
+)
+
+// WithPerHost gives each host a policy of its own, which newPolicy makes on first
+// use and which runs inside the transport's policy. The options are those of
+// [keyed.New], which also bounds the number of hosts.
+//
+// A host is the scheme, name and port of the request's URL, such as
+// "https://api.example.com:443". It is in lower case, has no trailing dot on the
+// name, always has the port for http and https, and is cut at 300 bytes.
+func WithPerHost(newPolicy func(host string) resilience.Policy, opts ...keyed.Option) Option {
+	return func(c *config) {
+		if check.NotNil(&c.problems, "WithPerHost", newPolicy) {
+			c.hosts = keyed.New(newPolicy, opts...)
+		}
+	}
+}
+
+// Hosts returns the policies of [WithPerHost] or [NewClient], by host. It is nil
+// if the transport has none.
+func (t *Transport) Hosts() *keyed.Set[string] { return t.hosts }
+
+// maxHostKey has room for any real host. Without it a server's redirects could
+// make each of the keys that are kept as long as a header.
+const maxHostKey = 300
+
+func hostKey(u *url.URL) string {
+	scheme := strings.ToLower(u.Scheme)
+	name := u.Hostname()
+	if strings.Contains(name, ":") {
+		if ip, err := netip.ParseAddr(name); err == nil {
+			name = ip.Unmap().String()
+		}
+	} else {
+		name = strings.TrimSuffix(strings.ToLower(name), ".")
+	}
+
+	port := u.Port()
+	for len(port) > 1 && port[0] == '0' {
+		port = port[1:]
+	}
+	switch {
+	case port == "" && scheme == "http":
+		port = "80"
+	case port == "" && scheme == "https":
+		port = "443"
+	}
+
+	key := strings.TrimSuffix(scheme+"://"+net.JoinHostPort(name, port), ":")
+	if len(key) > maxHostKey {
+		return strings.Clone(key[:maxHostKey])
+	}
+	return key
+}

@@ -1,0 +1,97 @@
+package resiliencehttp
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/check"
+	"github.com/resilience/resilience/keyed"
+)
+
+type config struct {
+	base             http.RoundTripper
+	statuses         statusRules
+	releaseAtHeaders bool
+	choose           func(*http.Request) resilience.Policy
+	wrappers         []func(*resilience.Pipeline) (*resilience.Pipeline, error)
+	hosts            *keyed.Set[string]
+	problems         check.Problems
+}
+
+// An Option configures a [Transport]. A nil Option does nothing.
+type Option func(*config)
+
+func newConfig(opts []Option) config {
+	c := config{base: http.DefaultTransport, statuses: defaultStatusRules()}
+	check.Apply(&c, opts)
+	return c
+}
+
+// WithBase sets the transport that sends each attempt. The default is what
+// [http.DefaultTransport] is when the Transport is made.
+func WithBase(rt http.RoundTripper) Option {
+	return func(c *config) {
+		if check.NotNil(&c.problems, "WithBase", rt) {
+			c.base = rt
+		}
+	}
+}
+
+// WithFailureStatusCodes replaces the statuses that count against a breaker, by
+// default 500 and above. It does not change which are retried. Each must be from
+// 100 to 599. With none, only errors count.
+func WithFailureStatusCodes(codes ...int) Option {
+	codes = slices.Clone(codes)
+	return func(c *config) { c.statuses.failing = c.statusSet("WithFailureStatusCodes", codes) }
+}
+
+// WithRetryStatusCodes replaces the statuses that are retried, by default 408,
+// 429, 502, 503 and 504. It does not change which count against a breaker. Each
+// must be from 100 to 599. With none, only errors are retried.
+func WithRetryStatusCodes(codes ...int) Option {
+	codes = slices.Clone(codes)
+	return func(c *config) { c.statuses.retried = c.statusSet("WithRetryStatusCodes", codes) }
+}
+
+func (c *config) statusSet(option string, codes []int) func(int) bool {
+	for _, code := range codes {
+		check.Require(&c.problems, code >= 100 && code <= 599, option, code, "from 100 to 599")
+	}
+	return oneOf(codes...)
+}
+
+// WithTripOnThrottle is for APIs that punish callers who go on after a 429. That
+// status becomes [resilience.TripNow], which ends the retries and opens a
+// breaker for as long as Retry-After asks. Any other 4xx that
+// [WithFailureStatusCodes] does not list becomes [resilience.Ignored], so it
+// neither trips the breaker nor clears the failures counted so far.
+func WithTripOnThrottle() Option { return func(c *config) { c.statuses.tripOnThrottle = true } }
+
+// WithReleaseAtHeaders ends the timeouts and frees the permits when the response
+// is returned, for downloads and event streams. Only the request's own context
+// then bounds the reading of the body.
+func WithReleaseAtHeaders() Option { return func(c *config) { c.releaseAtHeaders = true } }
+
+// WithRequestPolicy lets choose pick a policy for each request, in place of the
+// transport's own and the per-host ones. If it returns nil, those apply. It must
+// not change the request, and should return policies that were made beforehand:
+// a breaker made for one request remembers nothing.
+func WithRequestPolicy(choose func(*http.Request) resilience.Policy) Option {
+	return func(c *config) {
+		check.NotNil(&c.problems, "WithRequestPolicy", choose)
+		c.choose = choose
+	}
+}
+
+// WithWrapper has every request run through the pipeline that wrap returns. It
+// is called once, with a pipeline of the transport's own and per-host policies,
+// and is how a logger, a fallback or telemetry is put around those of
+// [NewClient]. Its error is reported by [Transport.Err]. If the option is
+// repeated, the first is outermost.
+func WithWrapper(wrap func(*resilience.Pipeline) (*resilience.Pipeline, error)) Option {
+	return func(c *config) {
+		check.NotNil(&c.problems, "WithWrapper", wrap)
+		c.wrappers = append(c.wrappers, wrap)
+	}
+}

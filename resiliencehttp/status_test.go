@@ -1,0 +1,178 @@
+package resiliencehttp_test
+
+import (
+	"errors"
+	"math"
+	"math/big"
+	"net/http"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/resiliencehttp"
+	"github.com/resilience/resilience/retry"
+)
+
+type options = []resiliencehttp.Option
+
+func TestWhatEachStatusMeans(t *testing.T) {
+	throttle := resiliencehttp.WithTripOnThrottle()
+	failing, retried := resiliencehttp.WithFailureStatusCodes, resiliencehttp.WithRetryStatusCodes
+	tests := []struct {
+		name     string
+		opts     options
+		codes    []int
+		outcome  resilience.Outcome
+		attempts int32
+	}{
+		{"answers", nil, []int{200, 201, 302, 400, 401, 404, 409}, resilience.Success, 1},
+		{"try again", nil, []int{408, 429}, resilience.Success, 3},
+		{"broken", nil, []int{500, 501, 505, 999}, resilience.Failure, 1},
+		{"unavailable", nil, []int{502, 503, 504}, resilience.Failure, 3},
+		{"listed as failing", options{failing(302, 404)}, []int{302, 404}, resilience.Failure, 1},
+		{"no longer failing", options{failing(404)}, []int{500}, resilience.Success, 1},
+		{"none failing, still retried", options{failing()}, []int{503}, resilience.Success, 3},
+		{"listed as retried", options{retried(202, 409)}, []int{202, 409}, resilience.Success, 3},
+		{"none retried, still failing", options{retried()}, []int{503}, resilience.Failure, 1},
+		{"throttled", options{throttle}, []int{429}, resilience.TripNow, 1},
+		{"throttled and listed", options{throttle, failing(429)}, []int{429}, resilience.TripNow, 1},
+		{"throttle ignores 4xx", options{throttle}, []int{400, 404}, resilience.Ignored, 1},
+		{"throttle still retries 408", options{throttle}, []int{408}, resilience.Ignored, 3},
+		{"throttle keeps failures", options{throttle, failing(403, 500)}, []int{403, 500}, resilience.Failure, 1},
+	}
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		for _, tt := range tests {
+			t.Run(tt.name, func(t *testing.T) {
+				for _, code := range tt.codes {
+					s, rec := p.serve(t, answer(code, "body")), new(testkit.Recorder)
+					wantReply(t, s.transport(rec.Around(retryAtOnce()), tt.opts...), get(t, s.URL), code, "body")
+					testkit.Equal(t, "outcome", rec.Outcomes(), []resilience.Outcome{tt.outcome})
+					testkit.Equal(t, "attempts", s.requests.Load(), tt.attempts)
+				}
+			})
+		}
+	})
+}
+
+func TestFailureStatusCodesApplyInEveryBreakerMode(t *testing.T) {
+	for name, opts := range map[string][]circuit.Option{
+		"streak": {circuit.WithFailureThreshold(3)},
+		"rate":   {circuit.WithFailureRate(0.5), circuit.WithMinimumCalls(3)},
+	} {
+		for code, want := range map[int]circuit.State{404: circuit.Open, 500: circuit.Closed} {
+			b := circuit.New(opts...)
+			rt := over(newStub(answer(code, "")), b, resiliencehttp.WithFailureStatusCodes(404))
+			for range 3 {
+				wantReply(t, rt, get(t, nowhere), code, "")
+			}
+			testkit.Equal(t, name, b.State(), want)
+		}
+	}
+}
+
+func TestThrottleOpensTheBreakerForAsLongAsAsked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newStub(answer(429, "slow down", "Retry-After", "90"))
+		rt := over(base, chain(circuit.New(), retry.New()), resiliencehttp.WithTripOnThrottle())
+		wantReply(t, rt, get(t, nowhere), 429, "slow down")
+		rejection, _ := errors.AsType[*circuit.OpenError](wantError(t, rt, get(t, nowhere), circuit.ErrOpen))
+		wait, _ := rejection.RetryAfter()
+		testkit.Equal(t, "wait", wait, 90*time.Second)
+	})
+}
+
+func TestThrottleModeDoesNotLetA404HideAnOutage(t *testing.T) {
+	b := circuit.New(circuit.WithFailureThreshold(2))
+	rt := over(newStub(answer(500, ""), answer(404, ""), answer(500, "")), b, resiliencehttp.WithTripOnThrottle())
+	for _, code := range []int{500, 404, 500} {
+		wantReply(t, rt, get(t, nowhere), code, "")
+	}
+	testkit.Equal(t, "state", b.State(), circuit.Open)
+}
+
+func TestRetryAfterIsWaitedForIgnoredOrGivenUpOn(t *testing.T) {
+	const backoff, givesUp = time.Millisecond, time.Duration(0)
+	tests := []struct {
+		name, value, date string
+		wait              time.Duration
+	}{
+		{"seconds", "7", "", 7 * time.Second},
+		{"date", "Sat, 01 Jan 2000 00:00:09 GMT", "", 9 * time.Second},
+		{"RFC 850 date", "Saturday, 01-Jan-00 00:00:09 GMT", "", 9 * time.Second},
+		{"asctime date", "Sat Jan  1 00:00:09 2000", "", 9 * time.Second},
+		{"date on a skewed clock", "Sat, 01 Jan 2000 05:00:04 GMT", "Sat, 01 Jan 2000 05:00:00 GMT", 4 * time.Second},
+		{"past date", "Fri, 31 Dec 1999 00:00:00 GMT", "", backoff},
+		{"zero", "0", "", backoff},
+		{"negative", "-5", "", backoff},
+		{"fraction", "1.5", "", backoff},
+		{"words", "soon", "", backoff},
+		{"an hour", "3600", "", givesUp},
+		{"overflows a Duration", "9223372037", "", givesUp},
+		{"twenty digits", "99999999999999999999", "", givesUp},
+		{"far date", "Fri, 31 Dec 9999 00:00:00 GMT", "", givesUp},
+	}
+	for _, tt := range tests {
+		t.Run(tt.name, func(t *testing.T) {
+			for _, code := range []int{429, 503} {
+				synctest.Test(t, func(t *testing.T) {
+					base := newStub(answer(code, "later", "Retry-After", tt.value, "Date", tt.date), answer(200, "now"))
+					want, start := reply{200, "now"}, time.Now()
+					if tt.wait == givesUp {
+						want = reply{code, "later"}
+					}
+					wantReply(t, over(base, retry.New(retry.WithBackoff(retry.Constant(backoff)))), get(t, nowhere), want.Code, want.Body)
+					testkit.Equal(t, "fake time", time.Since(start), tt.wait)
+				})
+			}
+		})
+	}
+}
+
+func FuzzRetryAfter(f *testing.F) {
+	for _, seed := range []string{"", "0", " 12 ", "-5", "+5", "1e3", "9223372036", "99999999999999999999", "Sat Jan  1 00:00:09 2000"} {
+		f.Add(seed)
+	}
+	digits := regexp.MustCompile(`^[0-9]+$`)
+	now := time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
+	f.Fuzz(func(t *testing.T, value string) {
+		rec := new(testkit.Recorder)
+		base := newStub(answer(503, "", "Retry-After", value, "Date", now.Format(http.TimeFormat)))
+		wantReply(t, over(base, rec), get(t, nowhere), 503, "")
+
+		var want time.Duration
+		if value = strings.TrimSpace(value); digits.MatchString(value) {
+			n, _ := new(big.Int).SetString(value+"000000000", 10)
+			if want = math.MaxInt64; n.IsInt64() {
+				want = time.Duration(n.Int64())
+			}
+		} else if date, err := http.ParseTime(value); err == nil && date.After(now) {
+			want = date.Sub(now)
+		}
+		// A Result keeps long waits only roughly.
+		const decade = 10 * 365 * 24 * time.Hour
+		testkit.Equal(t, "After", min(rec.Verdicts()[0].After, decade), min(want, decade))
+	})
+}
+
+func TestClassifierSeesTheStatusAndHasTheLastWord(t *testing.T) {
+	var seen []*resiliencehttp.StatusError
+	p := resilience.MustNew(resilience.WithPolicies(retryAtOnce()),
+		resilience.WithClassifier(func(err error, v resilience.Verdict) resilience.Verdict {
+			e, _ := errors.AsType[*resiliencehttp.StatusError](err)
+			seen, v.Retry = append(seen, e), true
+			return v
+		}))
+	req := get(t, nowhere)
+	req.Method = ""
+	wantReply(t, over(newStub(answer(403, "", "Quota", "0"), answer(200, "")), p), req, 200, "")
+	testkit.Equal(t, "seen", seen, []*resiliencehttp.StatusError{
+		{Method: "GET", Host: "service.test", StatusCode: 403, Header: http.Header{"Quota": {"0"}}},
+	})
+	testkit.Equal(t, "message", seen[0].Error(), "resiliencehttp: GET service.test: 403 Forbidden")
+	testkit.Equal(t, "type", seen[0].ErrorType(), "403")
+}
