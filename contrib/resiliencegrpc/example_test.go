@@ -1,0 +1,99 @@
+package resiliencegrpc_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/bulkhead"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/contrib/resiliencegrpc"
+	"github.com/resilience/resilience/ratelimit"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
+)
+
+func serveHealth(server *grpc.Server) (target string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	healthpb.RegisterHealthServer(server, health.NewServer())
+	go server.Serve(listener) //nolint:errcheck // it ends with Stop
+	return "passthrough:///" + listener.Addr().String()
+}
+
+func Example() {
+	server := grpc.NewServer()
+	target, creds := serveHealth(server), insecure.NewCredentials()
+
+	breaker := circuit.New(circuit.WithFailureThreshold(2))
+	calls := resilience.MustNew(resilience.WithPolicies(
+		timeout.New(10*time.Second), breaker, bulkhead.New(32), retry.New(),
+	))
+	streams := resilience.MustNew(resilience.WithPolicies(breaker, bulkhead.New(8)))
+
+	guard, err := resiliencegrpc.New(calls,
+		resiliencegrpc.WithIdempotent("/grpc.health.v1.Health/Check"),
+		resiliencegrpc.WithMethodPolicy("/grpc.health.v1.Health/Watch", streams),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	conn, err := grpc.NewClient(target,
+		grpc.WithTransportCredentials(creds),
+		grpc.WithChainUnaryInterceptor(guard.UnaryClient),
+		grpc.WithChainStreamInterceptor(guard.StreamClient),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+
+	for range 4 {
+		_, err := healthpb.NewHealthClient(conn).Check(context.Background(), &healthpb.HealthCheckRequest{})
+		fmt.Println(status.Code(err), "retried:", errors.Is(err, retry.ErrExhausted), "open:", errors.Is(err, circuit.ErrOpen))
+		server.Stop()
+	}
+	// Output:
+	// OK retried: false open: false
+	// Unavailable retried: true open: false
+	// Unavailable retried: true open: false
+	// Unavailable retried: false open: true
+}
+
+func ExampleInterceptors_UnaryServer() {
+	const perSecond, burst = 0.001, 2
+	guard, err := resiliencegrpc.New(resilience.MustNew(resilience.WithPolicies(
+		ratelimit.New(perSecond, burst), bulkhead.New(64),
+	)))
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(guard.UnaryServer))
+
+	conn, err := grpc.NewClient(serveHealth(server), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Stop()
+	defer conn.Close()
+	for range 3 {
+		_, err := healthpb.NewHealthClient(conn).Check(context.Background(), &healthpb.HealthCheckRequest{})
+		fmt.Println(status.Code(err), "hints:", len(status.Convert(err).Details()))
+	}
+	// Output:
+	// OK hints: 0
+	// OK hints: 0
+	// ResourceExhausted hints: 1
+}
