@@ -1,0 +1,80 @@
+// Command http shows a client surviving two kinds of trouble on local servers: a
+// brief fault, which it retries, and an outage, which it stops calling into.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync/atomic"
+
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/resiliencehttp"
+)
+
+func main() {
+	if err := run(os.Stdout); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(out io.Writer) error {
+	var catalogueHits, reviewHits atomic.Int64
+	catalogue := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		switch catalogueHits.Add(1) {
+		case 1:
+			panic(http.ErrAbortHandler) // drops the connection
+		case 2:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			fmt.Fprint(w, "socks")
+		}
+	}))
+	defer catalogue.Close()
+	reviews := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		reviewHits.Add(1)
+		w.WriteHeader(http.StatusInternalServerError)
+	}))
+	defer reviews.Close()
+
+	client := resiliencehttp.NewClient()
+
+	fmt.Fprintln(out, "The catalogue drops a connection, then answers 503, then recovers.")
+	if err := show(out, client, catalogue.URL); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "That took %d attempts.\n\n", catalogueHits.Load())
+
+	fmt.Fprintln(out, "The reviews service is down.")
+	for range 7 {
+		if err := show(out, client, reviews.URL); err != nil {
+			return err
+		}
+	}
+	fmt.Fprintf(out, "Only %d requests reached it.\n\n", reviewHits.Load())
+
+	fmt.Fprintln(out, "The catalogue has a circuit of its own.")
+	return show(out, client, catalogue.URL)
+}
+
+func show(out io.Writer, client *http.Client, url string) error {
+	resp, err := client.Get(url)
+	if errors.Is(err, circuit.ErrOpen) {
+		fmt.Fprintln(out, "  not sent: the circuit is open")
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "  %s %q\n", resp.Status, body)
+	return nil
+}

@@ -1,0 +1,22 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// The catalogue drops a connection, then answers 503, then recovers.
+	//   200 OK "socks"
+	// That took 3 attempts.
+	//
+	// The reviews service is down.
+	//   500 Internal Server Error ""
+	//   500 Internal Server Error ""
+	//   500 Internal Server Error ""
+	//   500 Internal Server Error ""
+	//   500 Internal Server Error ""
+	//   not sent: the circuit is open
+	//   not sent: the circuit is open
+	// Only 5 requests reached it.
+	//
+	// The catalogue has a circuit of its own.
+	//   200 OK "socks"
+}
