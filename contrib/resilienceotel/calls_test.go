@@ -1,0 +1,80 @@
+package resilienceotel_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/fallback"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
+)
+
+type namedError string
+
+func (e namedError) Error() string     { return "named" }
+func (e namedError) ErrorType() string { return string(e) }
+
+func TestCallsAreCountedByOutcomeAndErrorType(t *testing.T) {
+	open := circuit.New()
+	open.ForceOpen()
+	hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+	tests := map[string]struct {
+		policy resilience.Policy
+		fn     func(context.Context) error
+		want   string
+	}{
+		"success":      {users(), returning(nil), "outcome=success 1"},
+		"wrapped":      {users(), returning(resilience.Permanent(fmt.Errorf("secret: %w", &net.OpError{Err: errDown}))), "error.type=*net.OpError outcome=failure 1"},
+		"expected":     {users(), returning(resilience.Expected(namedError("not_found"))), "error.type=not_found outcome=ignored 1"},
+		"empty name":   {users(), returning(namedError("")), "error.type=resilienceotel_test.namedError outcome=failure 1"},
+		"own deadline": {users(), returning(context.DeadlineExceeded), "error.type=deadline_exceeded outcome=failure 1"},
+		"rejected":     {open, returning(nil), "error.type=circuit.open outcome=inconclusive 1"},
+		"timed out":    {timeout.New(time.Second), hang, "error.type=timeout.exceeded outcome=failure 1"},
+		"exhausted":    {retry.New(), returning(errDown), "error.type=retry.exhausted outcome=failure 1"},
+		"caller left":  {retry.New(), hang, "error.type=canceled outcome=inconclusive 1"},
+		"fell back":    {fallback.Value(struct{}{}), returning(errDown), "outcome=failure 1"},
+	}
+	for name, tt := range tests {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithCancel(t.Context())
+				time.AfterFunc(time.Hour, cancel)
+				r := newRig(t, tt.policy)
+				_ = resilience.Do(ctx, tt.fn, r.Pipeline)
+				r.want("calls", tt.want)
+			})
+		})
+	}
+}
+
+func TestDurationCoversRetriesAndTheirSleeps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, retry.New(retry.WithBackoff(retry.Constant(750*time.Millisecond))))
+		r.call(errDown)
+		r.call(nil)
+		r.want("call.duration", "outcome=failure 1 in 1.5s", "outcome=success 1 in 0s")
+		r.want("retries", "2")
+		r.want("events", "event=retry.giving_up reason=exhausted 1")
+	})
+}
+
+func TestPanicIsCountedAndReachesTheCaller(t *testing.T) {
+	r := newRig(t)
+	for want, fn := range map[any]func(){"boom": func() { panic("boom") }, nil: runtime.Goexit} {
+		recovered := make(chan any)
+		go func() {
+			defer func() { recovered <- recover() }()
+			_ = resilience.Do(t.Context(), func(context.Context) error { fn(); return nil }, r.Pipeline)
+			t.Error("the call returned")
+		}()
+		equal(t, "panic", <-recovered, want)
+	}
+	r.want("calls", "error.type=panic outcome=failure 2")
+}

@@ -1,0 +1,104 @@
+package resilienceotel
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/bulkhead"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/hedge"
+	"github.com/resilience/resilience/keyed"
+	"github.com/resilience/resilience/ratelimit"
+)
+
+// otherGauges takes the gauges that have no instrument of their own. Those
+// cannot be made on demand: a callback is registered with all that it observes.
+const otherGauges = "gauge"
+
+var gaugeInstruments = []struct{ name, unit, description string }{
+	{circuit.GaugeState, "{breaker}", "Breakers in each state."},
+	{bulkhead.GaugeInFlight, "{call}", "Bulkhead permits that are held."},
+	{bulkhead.GaugeWaiting, "{call}", "Calls that are waiting for a bulkhead permit."},
+	{bulkhead.GaugeLimit, "{call}", "Bulkhead permits in all."},
+	{ratelimit.GaugeTokens, "{token}", "Tokens that rate limiters have in hand."},
+	{ratelimit.GaugeWaiting, "{call}", "Calls that are waiting for a token."},
+	{hedge.GaugeBudget, "{hedge}", "Hedges that budgets have in hand."},
+	{keyed.GaugeKeys, "{key}", "Keys that have a policy."},
+	{keyed.GaugeLimit, "{key}", "Keys that there is room for."},
+	{otherGauges, "{item}", "Gauges of other policies."},
+}
+
+// A gaugeMeter reads the policies' gauges when metrics are collected. They are
+// up-down counters to OpenTelemetry, since they add up.
+type gaugeMeter struct {
+	meter       *meter
+	root        resilience.Policy
+	instruments map[string]metric.Int64ObservableUpDownCounter
+	kinds       vocabulary
+}
+
+func newGaugeMeter(m *meter, root resilience.Policy) *gaugeMeter {
+	g := &gaugeMeter{meter: m, root: root, instruments: make(map[string]metric.Int64ObservableUpDownCounter)}
+	for _, i := range gaugeInstruments {
+		instrument, err := m.Int64ObservableUpDownCounter(prefix+i.name, metric.WithUnit(i.unit), metric.WithDescription(i.description))
+		g.instruments[i.name], m.err = instrument, errors.Join(m.err, err)
+	}
+	return g
+}
+
+func (g *gaugeMeter) register() (metric.Registration, error) {
+	var all []metric.Observable
+	for _, instrument := range g.instruments {
+		all = append(all, instrument)
+	}
+	return g.meter.RegisterCallback(g.observe, all...)
+}
+
+func (g *gaugeMeter) observe(_ context.Context, o metric.Observer) error {
+	type kind struct{ name, attrs string }
+	sums := make(map[kind]resilience.Gauge)
+	walk(g.root, make(map[resilience.Policy]bool), func(r resilience.GaugeReporter) {
+		for _, gauge := range r.Gauges() {
+			k := kind{name: gauge.Name}
+			for _, a := range gauge.Attrs {
+				k.attrs += a.Key + "=" + a.Value.Resolve().String() + ","
+			}
+			if !g.kinds.admit(k.name, k.attrs) {
+				k, gauge.Name, gauge.Attrs = kind{name: other}, other, nil
+			}
+			gauge.Value += sums[k].Value
+			sums[k] = gauge
+		}
+	})
+	for _, gauge := range sums {
+		attrs := convert(gauge.Attrs)
+		instrument, ok := g.instruments[gauge.Name]
+		if !ok || gauge.Name == otherGauges {
+			instrument, attrs = g.instruments[otherGauges], append(attrs, keyGauge.String(gauge.Name))
+		}
+		o.ObserveInt64(instrument, gauge.Value, g.meter.with(attrs...))
+	}
+	return nil
+}
+
+// walk visits each policy once, however many composites share it.
+func walk(p resilience.Policy, seen map[resilience.Policy]bool, visit func(resilience.GaugeReporter)) {
+	if p != nil && reflect.ValueOf(p).Comparable() {
+		if seen[p] {
+			return
+		}
+		seen[p] = true
+	}
+	if r, ok := p.(resilience.GaugeReporter); ok {
+		visit(r)
+	}
+	if c, ok := p.(resilience.Composite); ok {
+		for _, inner := range c.Policies() {
+			walk(inner, seen, visit)
+		}
+	}
+}

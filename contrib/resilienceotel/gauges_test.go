@@ -1,0 +1,61 @@
+package resilienceotel_test
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/bulkhead"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/hedge"
+	"github.com/resilience/resilience/keyed"
+	"github.com/resilience/resilience/ratelimit"
+)
+
+// gauges is a user's policy, of a type that cannot be a map's key.
+type gauges []resilience.Gauge
+
+func (g gauges) Gauges() []resilience.Gauge { return g }
+
+func (gauges) Run(ctx context.Context, next resilience.Next) resilience.Result { return next.Run(ctx) }
+
+func TestGaugesOfEveryPolicy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mine := gauges{{Name: "cache.entries", Attrs: []slog.Attr{slog.String("tier", "hot")}, Value: 4}, {Name: "gauge", Value: 1}}
+		r := newRig(t, bulkhead.New(2), ratelimit.New(1, 9), hedge.New(time.Hour), mine)
+		for range 3 {
+			go resilience.Do(t.Context(), func(ctx context.Context) error { <-ctx.Done(); return nil }, r.Pipeline) //nolint:errcheck // only its permit matters
+		}
+		synctest.Wait()
+		r.want("bulkhead.in_flight", "2")
+		r.want("bulkhead.waiting", "1")
+		r.want("bulkhead.limit", "2")
+		r.want("ratelimit.tokens", "7")
+		r.want("ratelimit.waiting", "0")
+		r.want("hedge.budget", "10")
+		r.want("gauge", "name=cache.entries tier=hot 4", "name=gauge 1")
+	})
+}
+
+func TestKeysAreSummedAndASharedPolicyCountsOnce(t *testing.T) {
+	shared := bulkhead.New(5)
+	set := keyed.New(func(int) resilience.Policy {
+		return users(shared, bulkhead.New(1), circuit.New(circuit.WithFailureThreshold(1), circuit.WithResetTimeout(time.Hour)))
+	})
+	r := newRig(t, shared, set)
+	for key := range 1000 {
+		err := errDown
+		if key >= 300 {
+			err = nil
+		}
+		_ = resilience.Do(set.WithKey(t.Context(), key), returning(err), r.Pipeline)
+	}
+	r.want("bulkhead.limit", "1005")
+	r.want("circuit.state", "state=closed 700", "state=half_open 0", "state=open 300")
+	r.want("circuit.transitions", "reason=failure_threshold state=open 300")
+	r.want("keyed.keys", "1000")
+	r.want("keyed.limit", "10000")
+}

@@ -1,0 +1,61 @@
+package resilienceotel
+
+import (
+	"strings"
+	"sync"
+	"unicode/utf8"
+)
+
+const (
+	// other is OpenTelemetry's name for a value outside the known set.
+	other = "_OTHER"
+
+	maxTerms     = 64
+	maxTermBytes = 128
+)
+
+// ownNames are how this library's events, gauges and error types begin.
+var ownNames = map[string]bool{
+	"bulkhead": true, "circuit": true, "fallback": true, "grpc": true, "hedge": true, "keyed": true,
+	"ratelimit": true, "resilience": true, "resiliencesql": true, "retry": true, "timeout": true,
+	typePanic: true, typeCanceled: true, typeDeadline: true,
+}
+
+// A vocabulary bounds the series of a metric by admitting only the first terms
+// that it sees. The library's own have an allowance apart, so that a policy that
+// puts an ID in its events cannot crowd out those on which alerts depend.
+type vocabulary struct {
+	mu           sync.RWMutex
+	known        map[term]bool
+	own, foreign int
+}
+
+type term struct{ name, detail string }
+
+func (v *vocabulary) admit(name, detail string) bool {
+	if len(name)+len(detail) > maxTermBytes || !utf8.ValidString(name) || !utf8.ValidString(detail) {
+		return false
+	}
+	used := &v.foreign
+	if first, _, _ := strings.Cut(name, "."); ownNames[first] {
+		used = &v.own
+	}
+	t := term{name, detail}
+	v.mu.RLock()
+	known, full := v.known[t], *used >= maxTerms
+	v.mu.RUnlock()
+	if known || full {
+		return known
+	}
+
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.known[t] && *used < maxTerms {
+		if v.known == nil {
+			v.known = make(map[term]bool)
+		}
+		v.known[t] = true
+		*used++
+	}
+	return v.known[t]
+}
