@@ -19,6 +19,20 @@ func TestStateIsHalfOpenWithNoTrafficAndReadingChangesNothing(t *testing.T) {
 	testkit.Equal(t, "changes", changes, 1)
 }
 
+func TestProbeThatSucceedsEndsTheFailuresInARow(t *testing.T) {
+	b, _ := probing(t, circuit.WithSuccessThreshold(3))
+	before := b.Snapshot().ConsecutiveFailures
+	for _, step := range []struct {
+		outcome resilience.Outcome
+		want    int
+	}{{resilience.Ignored, before}, {resilience.Success, 0}} {
+		probe := allow(t, b)
+		probe.Done(resilience.Verdict{Outcome: step.outcome})
+		testkit.Equal(t, "state", b.State(), circuit.HalfOpen)
+		testkit.Equal(t, "failures after "+step.outcome.String(), b.Snapshot().ConsecutiveFailures, step.want)
+	}
+}
+
 func TestStatusAndGauges(t *testing.T) {
 	b, _ := probing(t)
 	check := func(state string, want resilience.Status) {

@@ -195,6 +195,9 @@ func (m *machine) recordProbe(now time.Time, o resilience.Outcome) change {
 		m.streak++
 		return m.open(now, reasonProbeFailed, m.backOff())
 	}
+	if o == resilience.Success {
+		m.streak = 0
+	}
 	if m.successes++; m.successes < m.successThreshold {
 		return change{}
 	}

@@ -137,7 +137,7 @@ func (m *model) report(t *ticket, v resilience.Verdict, callerLeft bool) {
 	case v.Outcome == resilience.Inconclusive:
 	case m.state == circuit.HalfOpen:
 		m.left = nil
-		m.probed(v.Outcome == resilience.Failure)
+		m.probed(v.Outcome)
 	case v.Outcome == resilience.Ignored:
 		m.left = nil
 	default:
@@ -146,10 +146,11 @@ func (m *model) report(t *ticket, v resilience.Verdict, callerLeft bool) {
 	}
 }
 
-func (m *model) probed(failed bool) {
-	if !failed {
-		// TODO(bug): a probe's Success should clear the streak, which Snapshot
-		// documents as the failures since the last success.
+func (m *model) probed(o resilience.Outcome) {
+	if o == resilience.Success {
+		m.streak = 0
+	}
+	if o != resilience.Failure {
 		if m.successes++; m.successes == m.Successes {
 			m.enter(circuit.Closed)
 		}
