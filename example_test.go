@@ -153,8 +153,11 @@ func ExampleNext_Race() {
 		return next.Race(ctx, func(race *resilience.Race) resilience.Result {
 			race.Start()
 			race.Start()
-			first, _ := race.Wait(nil)
-			return first
+			r, _ := race.Wait(nil)
+			if r.Err != nil && !r.Ran() { // rejected, so the other's result says more
+				r, _ = race.Wait(nil)
+			}
+			return r
 		})
 	})
 

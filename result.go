@@ -80,8 +80,10 @@ func (r Result) WithVerdict(v Verdict) Result {
 }
 
 // Ran reports whether the function was started for this result. It is false
-// for a rejection. A policy that has several results returns one that ran, if
-// any did, so that a caller who sees a rejection knows that nothing happened.
+// for a rejection, and stays so if a value is supplied in its place.
+//
+// A policy that has several results returns an error that did not run only if
+// all are such, so that a caller who sees a rejection knows that nothing happened.
 func (r Result) Ran() bool { return r.bits&ranBit != 0 }
 
 // Discard gives up the result's value: under [Hold] it goes to the discard

@@ -6,6 +6,8 @@ import (
 	"github.com/resilience/resilience"
 )
 
+func rejected(r resilience.Result) bool { return r.Err != nil && !r.Ran() }
+
 // twice runs the rest again whatever the first result was.
 func twice(discards bool) resilience.PolicyFunc {
 	return func(ctx context.Context, next resilience.Next) resilience.Result {
@@ -14,7 +16,7 @@ func twice(discards bool) resilience.PolicyFunc {
 			return first
 		}
 		keep, drop := next.Run(ctx), first
-		if !keep.Ran() {
+		if rejected(keep) {
 			keep, drop = drop, keep
 		}
 		if discards {
@@ -32,7 +34,7 @@ func race(ctx context.Context, next resilience.Next) resilience.Result {
 		race.Start()
 		race.Start()
 		r, _ := race.Wait(nil)
-		if !r.Ran() {
+		if rejected(r) {
 			r, _ = race.Wait(nil)
 		}
 		return r

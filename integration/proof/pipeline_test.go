@@ -124,9 +124,13 @@ func (w *world) checkResult(c *call, v *attempt, err error) {
 		return
 	}
 	w.require(err == nil || v == nil, "Hold returned both a value and an error")
+	c.returned = time.Now()
+	if has(w.Policies, "race") || has(w.Policies, "hedge") {
+		return // a loser may be discarding at this very instant; checkAttempts sees that it was no later
+	}
 	for _, a := range w.attempts {
-		// One that ended at this very instant may still be on its way.
-		if a.call == c && a != v && a.gaveValue && a.ended.Before(time.Now()) {
+		// An abandoned one that ended at this very instant may still be on its way.
+		if a.call == c && a != v && a.gaveValue && a.ended.Before(c.returned) {
 			w.require(a.discards > 0, "Hold returned before it had discarded an attempt")
 		}
 	}
@@ -151,6 +155,9 @@ func (w *world) checkAttempts() {
 			want = 1
 		}
 		w.require(a.discards == want, "a value (returned: %t) was discarded %d times", a.returned, a.discards)
+		if returned := a.call.returned; a.ended.Before(returned) {
+			w.require(!a.discarded.After(returned), "an attempt was discarded after Hold had returned")
+		}
 		w.require(a.ctx.Err() != nil || a.ctx.Done() == a.call.ctx.Done(), "a policy's context was never cancelled")
 	}
 }
@@ -158,14 +165,8 @@ func (w *world) checkAttempts() {
 func (w *world) checkCall(c *call) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// TODO(bug): when a fallback stands in for a later attempt that was rejected,
-	// hedge and retry return a Result whose Ran is false though the function ran.
-	// That misleads a policy which chooses by Ran.
-	misled := (has(w.Policies, "race") || has(w.Policies, "twice")) && slices.ContainsFunc(w.attempts, func(a *attempt) bool {
-		return a.call == c && a.act.Then == "succeed" && !slices.Contains(c.runs, a)
-	})
 	for _, rejection := range []error{circuit.ErrOpen, bulkhead.ErrFull, ratelimit.ErrLimited, keyed.ErrFull} {
-		w.require(misled || len(c.runs) == 0 || !errors.Is(c.err, rejection), "the function ran, and the error matches %q", rejection)
+		w.require(len(c.runs) == 0 || !errors.Is(c.err, rejection), "the function ran, and the error matches %q", rejection)
 	}
 	w.require(c.Deadline >= 0 || len(c.runs) == 0 && c.err == context.DeadlineExceeded, "a call with a dead context went ahead")
 

@@ -36,11 +36,12 @@ type watched struct {
 
 type call struct {
 	plan
-	ctx    context.Context
-	cancel context.CancelFunc
-	runs   []*attempt // of the function, not of a fallback
-	err    error
-	panics sync.Map // those that were reported, by stack
+	ctx      context.Context
+	cancel   context.CancelFunc
+	runs     []*attempt // of the function, not of a fallback
+	err      error
+	returned time.Time // if through Hold
+	panics   sync.Map  // those that were reported, by stack
 }
 
 type callKey struct{}
@@ -62,6 +63,7 @@ type attempt struct {
 	panicked, gaveValue bool
 	returned, released  bool
 	discards            int
+	discarded           time.Time
 }
 
 func (a *attempt) Error() string { return "attempt failed" }
@@ -184,6 +186,7 @@ func (w *world) perform(a *attempt, act act) (*attempt, error) {
 func (w *world) discard(a *attempt) {
 	w.mu.Lock()
 	a.discards++
+	a.discarded = time.Now()
 	w.mu.Unlock()
 	w.use(inDiscard)
 }
