@@ -49,8 +49,11 @@ func (e *rejectedError) Verdict() resilience.Verdict {
 }
 
 func (e *rejectedError) ErrorType() string {
-	if errors.Is(e.err, context.Canceled) {
+	switch {
+	case errors.Is(e.err, context.Canceled):
 		return "canceled"
+	case e.reason == reasonDeadline:
+		return "bulkhead.deadline"
 	}
 	return "bulkhead.full"
 }
