@@ -15,15 +15,17 @@ type ledger struct {
 
 	mu    sync.Mutex
 	live  []*task
-	swept bool // the call has ended
+	room  [1]*task // for live
+	swept bool     // the call has ended
 }
 
 // A task is a goroutine that is running, or an attempt that Hold may yet return.
 type task struct {
 	ledger *ledger
 	number uint64
-	branch *task   // where it was begun
-	holds  []*hold // guarded by ledger.mu
+	branch *task    // where it was begun
+	holds  []*hold  // guarded by ledger.mu
+	room   [2]*hold // for holds: a timeout's and a bulkhead's
 
 	attempt *attempt // nil for a goroutine
 	ctx     context.Context
@@ -67,7 +69,10 @@ func (l *ledger) add(t *task) (swept bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t.ledger, t.number = l, l.begun.Add(1)
-	l.live = append(l.live, t)
+	if l.live == nil {
+		l.live = l.room[:0]
+	}
+	l.live, t.holds = append(l.live, t), t.room[:0]
 	return l.swept
 }
 
@@ -121,11 +126,16 @@ func (t *task) finish() {
 	if i := slices.Index(l.live, t); i >= 0 {
 		l.live = slices.Delete(l.live, i, i+1)
 	}
-	for _, h := range slices.Backward(t.holds) {
-		if h.tasks--; h.tasks == 0 {
-			defer h.release() // after the unlock, and even if another panics
-		}
-	}
+	due := slices.DeleteFunc(t.holds, func(h *hold) bool { h.tasks--; return h.tasks > 0 })
 	t.holds = nil
 	l.mu.Unlock()
+	releaseAll(due)
+}
+
+// releaseAll goes on even if a release panics.
+func releaseAll(holds []*hold) {
+	if len(holds) > 0 {
+		defer releaseAll(holds[1:])
+		holds[0].release()
+	}
 }

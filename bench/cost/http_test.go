@@ -33,6 +33,7 @@ func BenchmarkGet(b *testing.B) {
 	retryable := retryablehttp.NewClient()
 	retryable.HTTPClient, retryable.Logger, retryable.RetryMax = base, nil, settings.Attempts-1
 	retryable.RetryWaitMin = 0 // only the check below ever waits
+	timed := &http.Client{Transport: base.Transport, Timeout: settings.Timeout}
 	guarded := &http.Client{Transport: resiliencehttp.NewTransport(pipeline(nil), resiliencehttp.WithBase(base.Transport))}
 
 	for _, c := range []struct {
@@ -41,6 +42,7 @@ func BenchmarkGet(b *testing.B) {
 		after503 int
 	}{
 		{"net-http", base.Get, http.StatusServiceUnavailable},
+		{"net-http-timeout", timed.Get, http.StatusServiceUnavailable},
 		{"resilience", guarded.Get, http.StatusOK},
 		{"go-retryablehttp", retryable.Get, http.StatusOK},
 	} {

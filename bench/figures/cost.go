@@ -13,7 +13,7 @@ import (
 
 // The rows of the table, in order. A benchmark or a library must be listed to appear.
 var (
-	peers = []string{"context", "net-http", "assembled", "failsafe-go", "gobreaker", "backoff", "go-resiliency", "go-retryablehttp"}
+	peers = []string{"context", "net-http", "net-http-timeout", "assembled", "failsafe-go", "gobreaker", "backoff", "go-resiliency", "go-retryablehttp"}
 
 	benchmarks = []string{"AllFour", "AllFourCancelable", "Observed", "Breaker", "AllowDone", "RateMode", "Open", "Parallel", "OneRetry", "Get"}
 )
