@@ -43,7 +43,7 @@ func (*runFunc) Run(ctx context.Context, n Next) Result {
 		ctx = n.scope.abandon
 	}
 	if err == nil {
-		return Result{attempt: a, bits: ranBit | uint64(Success+1)}
+		return Result{attempt: a, bits: succeeded}
 	}
 	return Result{Err: err, attempt: a, bits: ranBit}.WithVerdict(n.judge(ctx, err, allowed))
 }

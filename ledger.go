@@ -50,17 +50,14 @@ func (n Next) beginGoroutine() *task {
 
 // keep records an attempt if the call is a Hold.
 func (n Next) keep(ctx context.Context, a *attempt) {
-	if l := n.call.ledger.Load(); l != nil {
-		l.keep(ctx, a, n.scope.branch)
+	if n.call.holding {
+		n.keepHeld(ctx, a) // apart, so that keep is inlined
 	}
 }
 
-func (l *ledger) keep(ctx context.Context, a *attempt, branch *task) {
-	if l.discard == nil {
-		return
-	}
-	a.task = &task{branch: branch, attempt: a, ctx: ctx}
-	if swept := l.add(a.task); swept {
+func (n Next) keepHeld(ctx context.Context, a *attempt) {
+	a.task = &task{branch: n.scope.branch, attempt: a, ctx: ctx}
+	if swept := n.call.ledger.Load().add(a.task); swept {
 		a.task.discard()
 	}
 }

@@ -29,6 +29,8 @@ const (
 	ranBit      = 1 << 4
 	afterShift  = 5
 	maxAfter    = 1<<(64-afterShift) - 1
+
+	succeeded = ranBit | uint64(Success+1)
 )
 
 // Reject returns the result of a call that a policy did not let through. It is
@@ -47,6 +49,13 @@ func Reject(err error) Result {
 
 // Verdict returns what the result means.
 func (r Result) Verdict() Verdict {
+	if r.bits == succeeded { // apart from the rest, so that it is inlined
+		return Verdict{Outcome: Success}
+	}
+	return r.unpack()
+}
+
+func (r Result) unpack() Verdict {
 	if r.bits&outcomeMask == 0 {
 		return unjudged(r.Err)
 	}
