@@ -28,9 +28,7 @@ var (
 	inconclusive = resilience.Verdict{Outcome: resilience.Inconclusive}
 )
 
-func quickRetry(opts ...retry.Option) *retry.Retry {
-	return retry.New(append(opts, retry.WithBackoff(retry.Constant(0)))...)
-}
+func quickRetry() *retry.Retry { return retry.New(retry.WithBackoff(retry.Constant(0))) }
 
 func pipe(policies ...resilience.Policy) *resilience.Pipeline {
 	return resilience.MustNew(resilience.WithPolicies(policies...))

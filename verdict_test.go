@@ -19,9 +19,9 @@ import (
 	"github.com/resilience/resilience/timeout"
 )
 
-type selfJudged struct{ error }
+type judgedError struct{ error }
 
-func (selfJudged) Verdict() resilience.Verdict { return ignored }
+func (judgedError) Verdict() resilience.Verdict { return ignored }
 
 func verdictOf(ctx context.Context, fn func(context.Context) error, policies ...resilience.Policy) resilience.Verdict {
 	var rec testkit.Recorder
@@ -63,7 +63,7 @@ func TestWhatAnErrorMeans(t *testing.T) {
 		{"no rows", fmt.Errorf("user: %w", sql.ErrNoRows), nil, success},
 		{"Mark", resilience.Mark(errBoom, trip), nil, trip},
 		{"Expected, wrapped", fmt.Errorf("x: %w", resilience.Expected(errBoom)), nil, ignored},
-		{"a Verdict method", selfJudged{errBoom}, nil, ignored},
+		{"a Verdict method", judgedError{errBoom}, nil, ignored},
 		{"the outermost speaks", resilience.Mark(resilience.Permanent(resilience.Expected(errBoom)), later), nil, later},
 		{"Permanent", resilience.Permanent(errBoom), nil, failure},
 		{"Permanent keeps the rest", resilience.Permanent(resilience.Mark(errBoom, trip)), nil, trip},
@@ -194,7 +194,7 @@ func TestResultCarriesAVerdict(t *testing.T) {
 		{resilience.Result{Err: errBoom}, failure},
 		{resilience.Result{Err: resilience.Expected(errBoom)}, ignored},
 		{resilience.Reject(resilience.Permanent(resilience.Expected(errBoom))), inconclusive},
-		{resilience.Reject(selfJudged{errBoom}), ignored},
+		{resilience.Reject(judgedError{errBoom}), ignored},
 		{with(decade), decade},
 		{with(decade).WithVerdict(success), success},
 		{with(resilience.Verdict{Outcome: 9, After: -1}), failure},

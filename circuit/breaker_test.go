@@ -316,7 +316,7 @@ func TestOpenOnTheSystemClock(t *testing.T) {
 		testkit.Equal(t, "after the jump", rejectedFor(), 30*time.Second)
 		time.Sleep(30*time.Second - 1)
 		testkit.Equal(t, "at the last moment", rejectedFor(), 1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		allow(t, b).Done(failure)
 		b.ForceOpen()
 		testkit.Equal(t, "forced", rejectedFor(), 0)

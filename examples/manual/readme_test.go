@@ -25,7 +25,7 @@ func Example_database() {
 	defer db.Close()
 	db.SetMaxOpenConns(1) // each connection has a memory of its own
 	if _, err := db.Exec("CREATE TABLE users (id, name); INSERT INTO users VALUES (1, 'Ada')"); err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
 	}
 
 	id := 1

@@ -49,7 +49,7 @@ func drawSettings(t *rapid.T) settings {
 	if s.CountWindow = pick(t, "count window", 0, 4, 0, 25); s.CountWindow == 0 {
 		s.Window = pick(t, "window", 0, 10*time.Second, time.Hour)
 	}
-	s.BackoffLimit = s.withDefaults().Reset * pick[time.Duration](t, "backoff factor", 0, 5, 1, 1000)
+	s.BackoffLimit = s.withDefaults().Reset * time.Duration(pick(t, "backoff factor", 0, 5, 1, 1000))
 	return s
 }
 
@@ -193,7 +193,7 @@ func (p *pair) execute() (func(ending), error) {
 	}()
 	select {
 	case <-started:
-		return func(e ending) { endings <- e; <-returned }, nil
+		return func(e ending) { endings <- e; _ = <-returned }, nil
 	case err := <-returned:
 		return nil, err
 	}
@@ -226,7 +226,7 @@ func (p *pair) step(t *rapid.T, d time.Duration) {
 	p.model.advance(d)
 	if d < 0 { // a Fake's sleeper waits for a date, so the step would lengthen its sleep
 		p.stopWaiter()
-		<-p.waiter
+		_ = <-p.waiter
 		p.wait(t)
 	}
 	p.compare(t)
@@ -268,7 +268,7 @@ func (p *pair) compare(t *rapid.T) {
 		t.Fatalf("changes of state (-want +got):\n%s", cmp.Diff(p.model.changes, p.changes))
 	}
 	if !p.model.admits() && p.admitted {
-		<-p.waiter
+		_ = <-p.waiter
 		p.wait(t)
 		synctest.Wait()
 	}

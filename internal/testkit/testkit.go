@@ -4,6 +4,7 @@ package testkit
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 
@@ -126,11 +127,11 @@ func (r *Recorder) Names() []string {
 // Lines returns the events so far as "LEVEL name key=value ...".
 func (r *Recorder) Lines() []string {
 	return collect(r, &r.events, func(e resilience.Event) string {
-		line := e.Level.String() + " " + e.Name
+		words := []string{e.Level.String(), e.Name}
 		for _, a := range e.Attrs {
-			line += " " + a.String()
+			words = append(words, a.String())
 		}
-		return line
+		return strings.Join(words, " ")
 	})
 }
 
