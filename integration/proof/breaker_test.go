@@ -193,7 +193,7 @@ func (p *pair) execute() (func(ending), error) {
 	}()
 	select {
 	case <-started:
-		return func(e ending) { endings <- e; _ = <-returned }, nil
+		return func(e ending) { endings <- e; <-returned }, nil //nolint:errcheck // only its end is awaited
 	case err := <-returned:
 		return nil, err
 	}
@@ -226,7 +226,7 @@ func (p *pair) step(t *rapid.T, d time.Duration) {
 	p.model.advance(d)
 	if d < 0 { // a Fake's sleeper waits for a date, so the step would lengthen its sleep
 		p.stopWaiter()
-		_ = <-p.waiter
+		<-p.waiter //nolint:errcheck // only its end is awaited
 		p.wait(t)
 	}
 	p.compare(t)
@@ -268,7 +268,7 @@ func (p *pair) compare(t *rapid.T) {
 		t.Fatalf("changes of state (-want +got):\n%s", cmp.Diff(p.model.changes, p.changes))
 	}
 	if !p.model.admits() && p.admitted {
-		_ = <-p.waiter
+		<-p.waiter //nolint:errcheck // only its end is awaited
 		p.wait(t)
 		synctest.Wait()
 	}
