@@ -9,7 +9,7 @@
 //	Unavailable, DeadlineExceeded Failure       yes
 //	Internal, Unknown, DataLoss   Failure       on the server's hint
 //	ResourceExhausted, Aborted    Ignored       on the server's hint
-//	Canceled                      Inconclusive  no
+//	Canceled, a malformed request Inconclusive  no
 //	any other                     Ignored       no
 //
 // A hint is a RetryInfo detail or the trailer grpc-retry-pushback-ms, and sets

@@ -34,21 +34,27 @@ func (e *statusError) Timeout() bool {
 	return e.status.Code() == codes.DeadlineExceeded || errors.As(e.err, &t) && t.Timeout()
 }
 
-// An attemptError takes an attempt's error through the policies, with the part
-// of its trailer that the verdict depends on.
+// An attemptError takes an attempt's error through the policies, with the rest
+// of what the verdict depends on.
 type attemptError struct {
 	statusError
-	pushback []string
+	pushback   []string
+	unanswered bool // the client made it up: nothing came from a server
 }
 
 // ErrorType names the error for telemetry: "grpc." and the code.
 func (e *attemptError) ErrorType() string { return "grpc." + e.status.Code().String() }
 
-func attemptFailed(err error, pushback []string) error {
+// attemptFailed takes what a client received, or nil on a server.
+func attemptFailed(err error, received *outputs) error {
 	if err == nil {
 		return nil
 	}
-	return &attemptError{statusError{err, statusOf(err)}, pushback}
+	e := &attemptError{statusError: statusError{err, statusOf(err)}}
+	if received != nil {
+		e.pushback, e.unanswered = received.trailer[pushbackKey], len(received.header)+len(received.trailer) == 0
+	}
+	return e
 }
 
 // asAttempt reports whether err is an attempt's, untouched by the policies.

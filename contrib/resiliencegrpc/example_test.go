@@ -37,11 +37,10 @@ func Example() {
 	server := grpc.NewServer()
 	target, creds := serveHealth(server), insecure.NewCredentials()
 
-	breaker := circuit.New(circuit.WithFailureThreshold(2))
 	calls := resilience.MustNew(resilience.WithPolicies(
-		timeout.New(10*time.Second), breaker, bulkhead.New(32), retry.New(),
+		timeout.New(10*time.Second), circuit.New(circuit.WithFailureThreshold(2)), bulkhead.New(32), retry.New(),
 	))
-	streams := resilience.MustNew(resilience.WithPolicies(breaker, bulkhead.New(8)))
+	streams := resilience.MustNew(resilience.WithPolicies(circuit.New(), bulkhead.New(8)))
 
 	guard, err := resiliencegrpc.New(calls,
 		resiliencegrpc.WithIdempotent("/grpc.health.v1.Health/Check"),

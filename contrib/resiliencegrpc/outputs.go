@@ -43,13 +43,10 @@ func splitOptions(opts []grpc.CallOption) (c callOptions) {
 // into returns the options for an attempt that writes to out.
 func (c *callOptions) into(out *outputs) []grpc.CallOption {
 	opts := append(make([]grpc.CallOption, 0, len(c.inputs)+4), c.inputs...)
-	if len(c.headers) > 0 {
-		opts = append(opts, grpc.Header(&out.header))
-	}
 	if len(c.peers) > 0 {
 		opts = append(opts, grpc.Peer(&out.peer))
 	}
-	return append(opts, grpc.Trailer(&out.trailer))
+	return append(opts, grpc.Header(&out.header), grpc.Trailer(&out.trailer))
 }
 
 // deliver gives the caller the outputs of the chosen attempt.

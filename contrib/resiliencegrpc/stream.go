@@ -26,7 +26,8 @@ var errNoStream = status.Error(codes.Internal, "resiliencegrpc: a policy returne
 // The stream keeps its permits until it ends: by an error or [io.EOF] from
 // RecvMsg, the reply of a client stream, an error from SendMsg, the end of its
 // context, or the closing of its connection. A timeout policy bounds its whole
-// life, so give a long-lived stream a [WithMethodPolicy] that has none.
+// life, and its opening clears a breaker's failures. So give streams a
+// [WithMethodPolicy], with a breaker of their own and, if they live long, no timeout.
 func (i *Interceptors) StreamClient(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	options := splitOptions(opts)
 	open := func(ctx context.Context) (*stream, error) {
@@ -36,7 +37,7 @@ func (i *Interceptors) StreamClient(ctx context.Context, desc *grpc.StreamDesc, 
 		s.ClientStream, err = streamer(s.ctx, desc, cc, method, append(options.into(&s.outputs), grpc.OnFinish(s.end))...)
 		if err != nil {
 			s.cancel()
-			return nil, attemptFailed(err, nil)
+			return nil, attemptFailed(err, new(outputs))
 		}
 		return s, nil
 	}

@@ -76,7 +76,7 @@ func (c *unaryCall) execute(ctx context.Context, policies []resilience.Policy) (
 		defer c.mu.Unlock()
 		c.over = true
 	}()
-	_, reqOK := message(c.req)
+	_, reqOK := c.req.(proto.Message) // a nil one is sent as empty
 	_, replyOK := message(c.reply)
 	if reqOK && replyOK {
 		return resilience.Execute(ctx, c.attemptOnCopies, policies...)
@@ -126,5 +126,5 @@ func (c *unaryCall) attemptInTurn(ctx context.Context) (any, error) {
 
 func (c *unaryCall) invoke(ctx context.Context, req, reply any, out *outputs) error {
 	err := c.invoker(ctx, c.method, req, reply, c.cc, c.options.into(out)...)
-	return attemptFailed(err, out.trailer[pushbackKey])
+	return attemptFailed(err, out)
 }

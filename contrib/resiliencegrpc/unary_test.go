@@ -370,3 +370,16 @@ func BenchmarkUnaryClient(b *testing.B) {
 		})
 	}
 }
+
+func TestNilRequestIsHedgedLikeAnEmptyOne(t *testing.T) {
+	s := &server{unary: func(ctx context.Context, call int, _ string) (string, error) {
+		if call == 1 {
+			<-ctx.Done()
+		}
+		return "ok", ctx.Err()
+	}}
+	conn := s.start(t).dial(t, intercept(t, timeout.New(30*time.Second), hedge.New(time.Millisecond)))
+	reply := new(text)
+	equal(t, "error", conn.Invoke(t.Context(), get, (*text)(nil), reply), nil)
+	equal(t, "reply", reply.GetValue(), "ok")
+}

@@ -2,7 +2,9 @@ package resiliencegrpc
 
 import (
 	"math"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -18,6 +20,9 @@ const pushbackKey = "grpc-retry-pushback-ms"
 var verdicts = resilience.Propose(propose)
 
 func propose(err error, idempotent bool) resilience.Verdict {
+	if malformed(err) {
+		return resilience.Verdict{Outcome: resilience.Inconclusive}
+	}
 	st := statusOf(err)
 	var v resilience.Verdict
 	switch st.Code() {
@@ -45,6 +50,23 @@ func propose(err error, idempotent bool) resilience.Verdict {
 	// No status proves that the server did nothing.
 	v.Retry = v.Retry && idempotent
 	return v
+}
+
+// refusals are how grpc-go begins the Internal status of a request that it will
+// not send. It has no types for them.
+var refusals = []string{
+	"grpc: error while marshaling",
+	"grpc: Compressor is not installed",
+	"no codec registered",
+	"header key ",
+	"there is an empty key in the header",
+}
+
+// malformed keeps one user's bad input from opening a breaker for all.
+func malformed(err error) bool {
+	a, ok := asAttempt(err)
+	return ok && a.unanswered && a.status.Code() == codes.Internal &&
+		slices.ContainsFunc(refusals, func(text string) bool { return strings.HasPrefix(a.status.Message(), text) })
 }
 
 func retryInfo(st *status.Status) (time.Duration, bool) {

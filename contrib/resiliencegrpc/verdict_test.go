@@ -76,6 +76,52 @@ func TestStatusesBecomeVerdicts(t *testing.T) {
 	}
 }
 
+func TestMalformedRequestIsNotTheServersFault(t *testing.T) {
+	s := answering(nil).start(t)
+	var got resilience.Verdict
+	conn := s.dial(t, intercept(t, spy(&got)))
+	with := func(key, value string) context.Context {
+		return metadata.AppendToOutgoingContext(t.Context(), key, value)
+	}
+	for name, tt := range map[string]struct {
+		ctx  context.Context
+		req  string
+		opts []grpc.CallOption
+	}{
+		"not UTF-8":          {t.Context(), "\xff", nil},
+		"a metadata value":   {with("user", "Zoë"), "", nil},
+		"a metadata key":     {with("a b", "c"), "", nil},
+		"an empty key":       {with("", "c"), "", nil},
+		"no such codec":      {t.Context(), "", []grpc.CallOption{grpc.CallContentSubtype("none")}},
+		"no such compressor": {t.Context(), "", []grpc.CallOption{grpc.UseCompressor("none")}},
+	} {
+		failed(t, conn.Invoke(tt.ctx, get, &text{Value: tt.req}, new(text), tt.opts...), codes.Internal)
+		equal(t, name, got, resilience.Verdict{Outcome: resilience.Inconclusive})
+		if tt.req == "" {
+			_, err := conn.NewStream(tt.ctx, &grpc.StreamDesc{ServerStreams: true}, watch, tt.opts...)
+			failed(t, err, codes.Internal)
+			equal(t, name+", on a stream", got, resilience.Verdict{Outcome: resilience.Inconclusive})
+		}
+	}
+	equal(t, "calls", s.calls.Load(), 0)
+}
+
+func TestMalformedReplyIsTheServersFault(t *testing.T) {
+	s := &server{unary: func(ctx context.Context, call int, _ string) (string, error) {
+		if call == 2 {
+			_ = grpc.SendHeader(ctx, nil) // so that the trailer is empty
+		}
+		return "\xff", nil
+	}}
+	var got resilience.Verdict
+	conn := s.start(t).dial(t, intercept(t, spy(&got)))
+	for range 2 {
+		_, err := call(t.Context(), conn, get)
+		failed(t, err, codes.Internal)
+		equal(t, "verdict", got, resilience.Verdict{Outcome: resilience.Failure})
+	}
+}
+
 func FuzzPushback(f *testing.F) {
 	for _, seed := range []string{"0", "250", "+7", "007", "-0", "-1", "", " 1", "1.5", "1e3", "0x10", "1_0", "1,2", "2147483647", "2147483648", "99999999999999999999"} {
 		f.Add(seed)
