@@ -271,7 +271,7 @@ func TestTelemetryFindsEveryKeyFromThePipeline(t *testing.T) {
 	mustCall(t, s.For(3))
 	testkit.Equal(t, "limit of one key", sum(one, bulkhead.GaugeLimit), 20)
 	testkit.Equal(t, "limits of all", sum(all, bulkhead.GaugeLimit), 23)
-	testkit.Equal(t, "keys", sum(all, keyed.GaugeKeys), 2)
+	testkit.Equal(t, "keys", sum(all, keyed.GaugeUsage), 2)
 	testkit.Equal(t, "max keys", sum(all, keyed.GaugeLimit), 10_000)
 }
 

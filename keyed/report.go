@@ -8,7 +8,7 @@ import (
 
 // The names of a Set's gauges.
 const (
-	GaugeKeys  = "keyed.keys"
+	GaugeUsage = "keyed.usage"
 	GaugeLimit = "keyed.limit"
 )
 
@@ -81,7 +81,7 @@ func (s *Set[K]) Gauges() []resilience.Gauge {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return []resilience.Gauge{
-		{Name: GaugeKeys, Value: int64(len(s.entries))},
+		{Name: GaugeUsage, Value: int64(len(s.entries))},
 		{Name: GaugeLimit, Value: int64(s.maxKeys)},
 	}
 }

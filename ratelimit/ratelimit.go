@@ -32,8 +32,8 @@ const EventRejected = "ratelimit.rejected"
 
 // The names of a limiter's gauges.
 const (
-	GaugeTokens  = "ratelimit.tokens"
-	GaugeWaiting = "ratelimit.waiting"
+	GaugeAvailable = "ratelimit.available"
+	GaugeWaiting   = "ratelimit.waiting"
 )
 
 // A Limiter is a policy that admits calls at a fixed rate. It is safe for
@@ -142,5 +142,5 @@ func (l *Limiter) Gauges() []resilience.Gauge {
 		return nil
 	}
 	tokens, waiting := l.bucket.level()
-	return []resilience.Gauge{{Name: GaugeTokens, Value: int64(tokens)}, {Name: GaugeWaiting, Value: int64(waiting)}}
+	return []resilience.Gauge{{Name: GaugeAvailable, Value: int64(tokens)}, {Name: GaugeWaiting, Value: int64(waiting)}}
 }

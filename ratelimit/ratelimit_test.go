@@ -303,7 +303,7 @@ func TestStatusAndGauges(t *testing.T) {
 			t.Helper()
 			testkit.Equal(t, "status", l.Status(), want)
 			testkit.Equal(t, "gauges", l.Gauges(), []resilience.Gauge{
-				{Name: ratelimit.GaugeTokens, Value: tokens}, {Name: ratelimit.GaugeWaiting, Value: waiting},
+				{Name: ratelimit.GaugeAvailable, Value: tokens}, {Name: ratelimit.GaugeWaiting, Value: waiting},
 			})
 		}
 		check(resilience.Status{}, 2, 0)

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/resilience/resilience/retry"
 )
 
 const prefix = "resilience."
@@ -20,7 +22,7 @@ const (
 	keyState     attribute.Key = prefix + "state"
 	keyShadow    attribute.Key = prefix + "shadow"
 	keyEvent     attribute.Key = prefix + "event"
-	keyGauge     attribute.Key = prefix + "name"
+	keyGauge     attribute.Key = prefix + "gauge"
 	keyErrorType attribute.Key = "error.type"
 )
 
@@ -42,6 +44,10 @@ func errorType(err error) string {
 	}
 	var named interface{ ErrorType() string }
 	if errors.As(err, &named) && named.ErrorType() != "" {
+		// Why a retry gave up is in its event. What kept failing is only here.
+		if gaveUp, ok := named.(*retry.Error); ok {
+			return errorType(gaveUp.Err)
+		}
 		return named.ErrorType()
 	}
 	if errors.Is(err, context.DeadlineExceeded) {

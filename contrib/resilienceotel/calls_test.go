@@ -37,7 +37,7 @@ func TestCallsAreCountedByOutcomeAndErrorType(t *testing.T) {
 		"own deadline": {users(), returning(context.DeadlineExceeded), "error.type=deadline_exceeded outcome=failure 1"},
 		"rejected":     {open, returning(nil), "error.type=circuit.open outcome=inconclusive 1"},
 		"timed out":    {timeout.New(time.Second), hang, "error.type=timeout.exceeded outcome=failure 1"},
-		"exhausted":    {retry.New(), returning(errDown), "error.type=retry.exhausted outcome=failure 1"},
+		"exhausted":    {retry.New(), returning(namedError("503")), "error.type=503 outcome=failure 1"},
 		"caller left":  {retry.New(), hang, "error.type=canceled outcome=inconclusive 1"},
 		"fell back":    {fallback.Value(struct{}{}), returning(errDown), "outcome=failure 1"},
 	}

@@ -91,7 +91,7 @@ func TestEventsAreAddedToTheCallersSpan(t *testing.T) {
 			"resilience.attempt": int64(1), "resilience.delay": 0.001,
 		},
 		"retry.giving_up": {
-			"resilience.pipeline": "users", "resilience.key": "hidden\uFFFD", "error.type": "retry.exhausted",
+			"resilience.pipeline": "users", "resilience.key": "hidden\uFFFD", "error.type": "*errors.errorString",
 			"resilience.attempts": int64(2), "resilience.reason": "exhausted",
 		},
 	})

@@ -24,10 +24,10 @@ var gaugeInstruments = []struct{ name, unit, description string }{
 	{bulkhead.GaugeInFlight, "{call}", "Bulkhead permits that are held."},
 	{bulkhead.GaugeWaiting, "{call}", "Calls that are waiting for a bulkhead permit."},
 	{bulkhead.GaugeLimit, "{call}", "Bulkhead permits in all."},
-	{ratelimit.GaugeTokens, "{token}", "Tokens that rate limiters have in hand."},
+	{ratelimit.GaugeAvailable, "{token}", "Tokens that rate limiters have in hand."},
 	{ratelimit.GaugeWaiting, "{call}", "Calls that are waiting for a token."},
 	{hedge.GaugeBudget, "{hedge}", "Hedges that budgets have in hand."},
-	{keyed.GaugeKeys, "{key}", "Keys that have a policy."},
+	{keyed.GaugeUsage, "{key}", "Keys that have a policy."},
 	{keyed.GaugeLimit, "{key}", "Keys that there is room for."},
 	{otherGauges, "{item}", "Gauges of other policies."},
 }

@@ -33,10 +33,10 @@ func TestGaugesOfEveryPolicy(t *testing.T) {
 		r.want("bulkhead.in_flight", "2")
 		r.want("bulkhead.waiting", "1")
 		r.want("bulkhead.limit", "2")
-		r.want("ratelimit.tokens", "7")
+		r.want("ratelimit.available", "7")
 		r.want("ratelimit.waiting", "0")
 		r.want("hedge.budget", "10")
-		r.want("gauge", "name=cache.entries tier=hot 4", "name=gauge 1")
+		r.want("gauge", "gauge=cache.entries tier=hot 4", "gauge=gauge 1")
 	})
 }
 
@@ -56,6 +56,6 @@ func TestKeysAreSummedAndASharedPolicyCountsOnce(t *testing.T) {
 	r.want("bulkhead.limit", "1005")
 	r.want("circuit.state", "state=closed 700", "state=half_open 0", "state=open 300")
 	r.want("circuit.transitions", "reason=failure_threshold state=open 300")
-	r.want("keyed.keys", "1000")
+	r.want("keyed.usage", "1000")
 	r.want("keyed.limit", "10000")
 }

@@ -39,8 +39,8 @@ func TestSeriesAreBoundedWhateverPoliciesReport(t *testing.T) {
 			return resilience.Event{Name: "mine", Attrs: []slog.Attr{slog.String("reason", id())}}
 		}), "events", "event=_OTHER 136"},
 		"error types":      {users(), "calls", "error.type=_OTHER outcome=failure 136"},
-		"gauge names":      {byName, "gauge", "name=_OTHER 136"},
-		"gauge attributes": {byAttr, "gauge", "name=_OTHER 136"},
+		"gauge names":      {byName, "gauge", "gauge=_OTHER 136"},
+		"gauge attributes": {byAttr, "gauge", "gauge=_OTHER 136"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
