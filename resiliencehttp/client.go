@@ -19,8 +19,8 @@ import (
 //   - a bulkhead of 256 requests;
 //   - up to 3 attempts, with backoff and a budget.
 //
-// [WithPerHost] replaces that pipeline, and [WithWrapper] adds a logger or
-// telemetry. The client's Transport is a [*Transport]. With a bad option every
+// [WithPerHost] replaces that pipeline, and [WithLogger] shows what it does.
+// The client's Transport is a [*Transport]. With a bad option every
 // request fails, with the error of [Transport.Err].
 func NewClient(opts ...Option) *http.Client {
 	return &http.Client{Transport: NewTransport(nil, append([]Option{WithPerHost(recommended)}, opts...)...)}

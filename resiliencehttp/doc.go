@@ -32,6 +32,6 @@
 //
 // Do not put it under a client library that retries by itself, since the
 // attempts multiply. And it does not judge bodies: to retry one that is cut
-// short, or an error that arrives with status 200, send the request and read the
-// body inside [resilience.Execute], with a plain client.
+// short, or an error that arrives with status 200, read the body in the base
+// transport, as the example of [WithBase] does.
 package resiliencehttp

@@ -1,6 +1,7 @@
 package resiliencehttp_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -150,7 +152,7 @@ func ExampleWithWrapper() {
 	})
 	client := resiliencehttp.NewClient(resiliencehttp.WithWrapper(
 		func(hosts *resilience.Pipeline) (*resilience.Pipeline, error) {
-			return resilience.New(resilience.WithLogger(slog.Default()), resilience.WithPolicies(empty, hosts))
+			return resilience.New(resilience.WithPolicies(empty, hosts))
 		}))
 
 	printResult(client.Get(server.URL))
@@ -174,4 +176,62 @@ func ExampleWithRequestPolicy() {
 	// Output:
 	// 503
 	// 200
+}
+
+func ExampleWithLogger() {
+	server := flakyServer(500, 500, 500, 500, 500)
+	defer server.Close()
+	logger := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{
+		ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+			if a.Key != "event" && a.Key != "method" {
+				return slog.Attr{} // for a stable output
+			}
+			return a
+		},
+	}))
+
+	client := resiliencehttp.NewClient(resiliencehttp.WithLogger(logger))
+	for range 5 {
+		if resp, err := client.Get(server.URL); err == nil {
+			resp.Body.Close()
+		}
+	}
+	// Output: event=circuit.opened method=GET
+}
+
+type wholeBodies struct{ http.RoundTripper }
+
+func (t wholeBodies) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.RoundTripper.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, 1<<20))
+	if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
+		return nil, resilience.Expected(err)
+	} else if err != nil {
+		return nil, err
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
+}
+
+// A base that reads the body makes one that is cut short a failed attempt.
+func ExampleWithBase() {
+	var requests atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) == 1 {
+			w.Header().Set("Content-Length", "100")
+		}
+		fmt.Fprint(w, "socks")
+	}))
+	defer server.Close()
+
+	client := resiliencehttp.NewClient(resiliencehttp.WithBase(wholeBodies{http.DefaultTransport}))
+	printResult(client.Get(server.URL))
+	fmt.Println(requests.Load(), "requests")
+	// Output:
+	// 200 socks
+	// 2 requests
 }

@@ -124,7 +124,7 @@ func TestWrapperReachesTheClientsPerHostPolicies(t *testing.T) {
 			})).Transport
 		open(t, rt, get(t, "http://a.test"))
 		open(t, rt, get(t, "http://b.test"))
-		testkit.Equal(t, "hosts", sumOfGauges(walked, keyed.GaugeKeys), 2)
+		testkit.Equal(t, "hosts", sumOfGauges(walked, keyed.GaugeUsage), 2)
 		testkit.Equal(t, "in flight", sumOfGauges(walked, bulkhead.GaugeInFlight), 2)
 		testkit.Equal(t, "verdicts", rec.Verdicts(), verdicts{success, success})
 	}

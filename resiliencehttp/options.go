@@ -1,6 +1,7 @@
 package resiliencehttp
 
 import (
+	"log/slog"
 	"net/http"
 	"slices"
 
@@ -84,9 +85,20 @@ func WithRequestPolicy(choose func(*http.Request) resilience.Policy) Option {
 	}
 }
 
+// WithLogger logs the events of all the transport's policies to l, as
+// [resilience.WithLogger] does.
+func WithLogger(l *slog.Logger) Option {
+	return func(c *config) {
+		check.NotNil(&c.problems, "WithLogger", l)
+		c.wrappers = append(c.wrappers, func(p *resilience.Pipeline) (*resilience.Pipeline, error) {
+			return resilience.New(resilience.WithName(p.Name()), resilience.WithLogger(l), resilience.WithPolicies(p))
+		})
+	}
+}
+
 // WithWrapper has every request run through the pipeline that wrap returns. It
 // is called once, with a pipeline of the transport's own and per-host policies,
-// and is how a logger, a fallback or telemetry is put around those of
+// and is how a fallback or telemetry is put around those of
 // [NewClient]. Its error is reported by [Transport.Err]. If the option is
 // repeated, the first is outermost.
 func WithWrapper(wrap func(*resilience.Pipeline) (*resilience.Pipeline, error)) Option {

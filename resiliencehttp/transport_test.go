@@ -161,6 +161,7 @@ func TestBadOptionsAreReportedAndRejectEveryRequest(t *testing.T) {
 		"resiliencehttp: WithRequestPolicy(nil)":                              {chain(), resiliencehttp.WithRequestPolicy(nil)},
 		"resiliencehttp: WithPerHost(nil)":                                    {chain(), resiliencehttp.WithPerHost(nil)},
 		"keyed: WithMaxKeys(0)":                                               {nil, resiliencehttp.WithPerHost(perHost, keyed.WithMaxKeys(0))},
+		"resiliencehttp: WithLogger(nil)":                                     {chain(), resiliencehttp.WithLogger(nil)},
 		"resiliencehttp: WithWrapper(nil)":                                    {chain(), resiliencehttp.WithWrapper(nil)},
 		"resiliencehttp: WithWrapper: boom":                                   {chain(), wrapper(testkit.ErrBoom)},
 		"resiliencehttp: WithWrapper: must return a non-nil pipeline":         {chain(), wrapper(nil)},
