@@ -54,6 +54,9 @@ type Verdict struct {
 // effect and must not be done twice, such as a commit whose answer was lost or
 // an abandoned attempt of a [NotIdempotent] call. An error that matches it is
 // never retried, whatever marks and classifiers say.
+//
+// Not matching it proves nothing, unless an adapter says so as resiliencesql
+// does: any function that ran and failed may have taken effect.
 var ErrOutcomeUnknown = errors.New("resilience: outcome unknown")
 
 // Mark attaches the verdict v to err. Like the other marks it keeps err's
@@ -67,7 +70,9 @@ func Mark(err error, v Verdict) error {
 }
 
 // Expected marks err as an ordinary answer, such as not found or invalid
-// input: it is [Ignored] and not retried.
+// input: it is [Ignored] and not retried. Being an answer, it counts as a good
+// probe of a half-open breaker. Mark an error that never reached the dependency
+// [Inconclusive] instead.
 func Expected(err error) error { return Mark(err, Verdict{Outcome: Ignored}) }
 
 // Permanent marks err as not worth retrying. Its outcome stands.

@@ -13,7 +13,7 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/resiliencesql"
-	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
 )
 
 func Example_database() {
@@ -37,27 +37,40 @@ func Example_database() {
 	// Output: Ada <nil>
 }
 
+type messages []string
+
+func (q *messages) PutBack(msg string) { *q = append(*q, msg) }
+
+func (q *messages) Receive() (msg string) {
+	msg, *q = (*q)[0], (*q)[1:]
+	return msg
+}
+
 func Example_consumer() {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
-	breaker := circuit.New(circuit.WithFailureThreshold(1), circuit.WithResetTimeout(time.Millisecond))
-	attempts := 0
-	deliverNext := func(context.Context) error {
-		if attempts++; attempts == 1 {
-			return resilience.Permanent(errors.New("refused"))
+	const pause = time.Millisecond
+	errInvalid := errors.New("invalid")
+	queue, attempts := messages{"poison", "order"}, 0
+	deliver := func(_ context.Context, msg string) error {
+		if attempts++; msg == "poison" {
+			return resilience.Expected(errInvalid)
+		} else if attempts <= 6 {
+			return errors.New("refused")
 		}
 		stop()
 		return nil
 	}
-	policies := resilience.MustNew(resilience.WithPolicies(breaker, retry.New()))
 
+	breaker := circuit.New(circuit.WithResetTimeout(pause))
+	policies := resilience.MustNew(resilience.WithPolicies(timeout.New(time.Second), breaker))
 	for breaker.Wait(ctx) == nil { // pauses while the circuit is open
-		if err := resilience.Do(ctx, deliverNext, policies); err != nil {
-			fmt.Println(err) // the message stays queued
+		msg := queue.Receive() // outside Do: an empty queue is no failure
+		err := resilience.Do(ctx, func(ctx context.Context) error { return deliver(ctx, msg) }, policies)
+		if err != nil && !errors.Is(err, errInvalid) { // deliver marks errInvalid as Expected
+			queue.PutBack(msg)
 		}
 	}
-	fmt.Println(attempts, breaker.State())
-	// Output:
-	// refused
-	// 2 closed
+	fmt.Println(attempts, len(queue), breaker.State())
+	// Output: 7 0 closed
 }
