@@ -111,6 +111,9 @@ func (h *Hedge) choose(ctx context.Context, next resilience.Next, race *resilien
 			return r
 		default:
 			ended++
+			if ended < started {
+				r.Discard() // a running attempt may be waiting for what it holds
+			}
 			best.add(ctx, r)
 			if r.Verdict().After > 0 {
 				due = nil // the dependency asked for a pause

@@ -16,6 +16,7 @@ import (
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/hedge"
 	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/retry"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -297,4 +298,38 @@ func BenchmarkFastCall(b *testing.B) {
 	for b.Loop() {
 		_ = resilience.Do(b.Context(), testkit.Succeed, h)
 	}
+}
+
+func TestFailedAttemptFreesThePermitThatItsHedgeWaitsFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var runs atomic.Int64
+		start := time.Now()
+		v, release, err := resilience.Hold(t.Context(), func(context.Context) (int64, error) {
+			if n := runs.Add(1); n > 1 {
+				return n, nil
+			}
+			time.Sleep(20 * time.Millisecond)
+			return 1, testkit.ErrBoom
+		}, nil, hedge.New(10*time.Millisecond), bulkhead.New(1))
+		release()
+		testkit.Matches(t, err, nil)
+		testkit.Equal(t, "value", v, 2)
+		testkit.Equal(t, "took", time.Since(start), 20*time.Millisecond)
+	})
+}
+
+func TestLoserDoesNotReportGivingUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var runs atomic.Int64
+		var rec testkit.Recorder
+		err := resilience.Do(t.Context(), func(ctx context.Context) error {
+			if runs.Add(1) == 1 {
+				return testkit.Hang(ctx)
+			}
+			return nil
+		}, rec.Around(hedge.New(time.Millisecond), retry.New()))
+		synctest.Wait()
+		testkit.Matches(t, err, nil)
+		testkit.Equal(t, "events", rec.Names(), []string{hedge.EventStarted})
+	})
 }

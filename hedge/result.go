@@ -21,8 +21,8 @@ func conclusive(r resilience.Result) bool {
 	return r.Ran() && r.Verdict().Outcome != resilience.Inconclusive
 }
 
-// A standing is the result to return if no attempt wins. It is kept whole, so
-// that under Hold a policy further out can still use its value.
+// A standing is the result to return if no attempt wins. If it ended last it is
+// whole, so that under Hold a policy further out can still use its value.
 type standing struct{ result resilience.Result }
 
 // add keeps the more telling of r and the result so far, and discards the other.

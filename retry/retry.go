@@ -157,7 +157,8 @@ func (s *sequence) giveUp(ctx context.Context, next resilience.Next, why Reason)
 	}
 	r := s.last.WithVerdict(v)
 	r.Err = &Error{Attempts: s.attempts, Reason: why, Err: r.Err, verdict: v}
-	if next.Observed() {
+	// A hedge's loser is cancelled in the ordinary course of a call.
+	if lost := why == ReasonCanceled && !next.CallerLeft(); next.Observed() && !lost {
 		next.Emit(ctx, resilience.Event{
 			Name: EventGivingUp, Level: slog.LevelWarn, Message: "retry gave up", Err: r.Err,
 			Attrs: []slog.Attr{slog.Int("attempts", s.attempts), slog.String("reason", string(why))},
