@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"strings"
 
 	"github.com/resilience/resilience"
@@ -102,7 +103,8 @@ func (f *Fallback) Run(ctx context.Context, next resilience.Next) resilience.Res
 	r := f.supply(ctx, next, failed)
 	e := resilience.Event{Name: EventUsed, Level: slog.LevelInfo, Message: "fallback used", Err: failed.Err}
 	if r.Err != nil {
-		if !errors.Is(r.Err, failed.Err) {
+		// errors.Is panics on a struct that holds an error of a slice type.
+		if !reflect.ValueOf(failed.Err).Comparable() || !errors.Is(r.Err, failed.Err) {
 			r.Err = &failedError{original: failed.Err, own: r.Err}
 		}
 		e = resilience.Event{Name: EventFailed, Level: slog.LevelWarn, Message: "fallback failed", Err: r.Err}
@@ -129,7 +131,9 @@ func (f *Fallback) covers(ctx context.Context, next resilience.Next, r resilienc
 func isAnswer(r resilience.Result) bool {
 	v := r.Verdict()
 	healthy := v.Outcome == resilience.Success || v.Outcome == resilience.Ignored
-	return healthy && !v.Retry && v.After == 0 && !retriedInVain(r.Err)
+	// After a retry, the outcome may be that of an earlier attempt.
+	rejected := resilience.Result{Err: r.Err}.Verdict().Outcome == resilience.Inconclusive
+	return healthy && !rejected && !v.Retry && v.After == 0 && !retriedInVain(r.Err)
 }
 
 // retriedInVain reports whether a retry gave up on err. That clears Retry, which

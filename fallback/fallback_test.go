@@ -273,3 +273,27 @@ func TestBadArguments(t *testing.T) {
 		testkit.Equal(t, "call", resilience.Do(t.Context(), testkit.Succeed, f).Error(), want)
 	}
 }
+
+func TestNestedRejectionAfterAThrottledAttemptFallsBack(t *testing.T) {
+	open := circuit.New()
+	open.ForceOpen()
+	v, err := resilience.Execute(t.Context(), func(ctx context.Context) (string, error) {
+		if retry.Attempt(ctx) == 1 {
+			return "", resilience.Mark(testkit.ErrBoom, resilience.Verdict{Outcome: resilience.Success, Retry: true})
+		}
+		return "", resilience.Do(ctx, testkit.Succeed, open)
+	}, fallback.Value("stand-in"), retry.New(retry.WithBackoff(retry.Constant(0))))
+	testkit.Matches(t, err, nil)
+	testkit.Equal(t, "value", v, "stand-in")
+}
+
+type fieldsError []string
+
+func (fieldsError) Error() string { return "bad fields" }
+
+func TestErrorThatCannotBeComparedMayBeHandedBack(t *testing.T) {
+	err := resilience.Do(t.Context(), testkit.Return(struct{ error }{fieldsError{"name"}}),
+		fallback.Do(func(_ context.Context, err error) error { return err }))
+	_, found := errors.AsType[struct{ error }](err)
+	testkit.Equal(t, "found", found, true)
+}
