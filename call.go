@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 	"sync/atomic"
+
+	"github.com/resilience/resilience/internal/check"
 )
 
 // A call is the state of one Execute. It is the only allocation that a plain
@@ -63,7 +65,7 @@ func newCall[T any](ctx context.Context, fn func(context.Context) (T, error), do
 
 	first := lastStep.policy
 	for i, p := range policies {
-		if p == nil {
+		if check.IsNil(p) {
 			first = PolicyFunc(nil)
 			break
 		} else if i == 0 {

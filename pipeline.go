@@ -139,7 +139,7 @@ func (p *Pipeline) Run(ctx context.Context, next Next) Result {
 		return Reject(errNilPolicy)
 	}
 	if p.notIdempotent {
-		next.call.notIdempotent.Store(true)
+		next.call.forbidRepeat()
 	}
 	if next.step == &lastStep && next.scope == &emptyScope && p.steps != nil {
 		return Next{next.call, p.steps, p.scope}.Run(ctx)

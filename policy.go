@@ -130,13 +130,22 @@ func (n Next) CallerLeft() bool {
 // twice. Wherever it is listed, the call is never hedged, and is retried only
 // if a mark or a classifier says so, or an adapter knows that the attempt had
 // no effect.
+//
+// It covers this call only. If another call encloses this one, list it there too.
 func NotIdempotent() Policy { return notIdempotent{} }
 
 type notIdempotent struct{}
 
 func (notIdempotent) Run(ctx context.Context, next Next) Result {
-	next.call.notIdempotent.Store(true)
+	next.call.forbidRepeat()
 	return next.Run(ctx)
+}
+
+func (c *call) forbidRepeat() {
+	c.notIdempotent.Store(true)
+	for w := enclosingWatch(c.ctx); w != nil; w = w.outer {
+		w.seen.Store(true)
+	}
 }
 
 func forbidsRepeat(p Policy) bool {

@@ -144,6 +144,7 @@ func TestNilArgumentsAreErrors(t *testing.T) {
 		{holdErr, "resilience: the function is nil"},
 		{resilience.Do(ctx, testkit.Succeed, nil), "resilience: a policy is nil"},
 		{resilience.Do(ctx, testkit.Succeed, quickRetry(), nil), "resilience: a policy is nil"},
+		{resilience.Do(ctx, testkit.Succeed, (*retry.Retry)(nil)), "resilience: a policy is nil"},
 		{resilience.Do(ctx, testkit.Succeed, noPipeline), "resilience: a policy is nil"},
 		{resilience.Do(ctx, testkit.Succeed, resilience.Propose(nil)), "resilience: Propose(nil): must be non-nil"},
 		{resilience.Reject(nil).Err, "resilience: rejected"},

@@ -63,7 +63,9 @@ func (r Result) unpack() Verdict {
 	if after == maxAfter {
 		after = math.MaxInt64
 	}
-	return Verdict{Outcome(r.bits&outcomeMask) - 1, r.bits&retryBit != 0, after}
+	// Asked here, since a policy may change Err after the verdict is set.
+	retry := r.bits&retryBit != 0 && !errors.Is(r.Err, ErrOutcomeUnknown)
+	return Verdict{Outcome(r.bits&outcomeMask) - 1, retry, after}
 }
 
 func unjudged(err error) Verdict {
