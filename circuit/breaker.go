@@ -9,7 +9,8 @@ import (
 )
 
 // A Breaker is a policy that rejects calls while their dependency is failing. It
-// is safe for concurrent use, and one shared by pipelines is one circuit.
+// is safe for concurrent use, and one shared by pipelines is one circuit. A call
+// that passes through it twice is counted twice.
 type Breaker struct {
 	shell
 }

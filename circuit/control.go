@@ -60,7 +60,8 @@ func (b *Breaker) Snapshot() Snapshot {
 	return s
 }
 
-// ForceOpen rejects every call until [Breaker.Reset].
+// ForceOpen rejects every call until [Breaker.Reset]. With [WithShadow] it only
+// reports that it would.
 func (b *Breaker) ForceOpen() { b.force(Open, true) }
 
 // ForceClosed admits every call, and counts none, until [Breaker.Reset].

@@ -12,7 +12,8 @@
 // takes the place of one with no call in flight, chosen by its
 // [resilience.Status]:
 //
-//  1. one that is idle and healthy, the least recently used first;
+//  1. one that is idle and healthy: first one that was set aside and has
+//     recovered, then the least recently used;
 //  2. failing that, one that is only degraded;
 //  3. never one that is busy, such as an open circuit.
 //
@@ -29,5 +30,6 @@
 // For a few dependencies that are known in advance, build a pipeline for each.
 // Keys that seldom repeat, such as request IDs or whole URLs, never gather the
 // history that a policy needs. And a limit for each key is no limit on the
-// total: list a shared bulkhead as well.
+// total: list a shared bulkhead as well, beside the Set. A shared policy inside
+// each key's pipeline would make every key busy at once, and none could go.
 package keyed

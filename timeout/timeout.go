@@ -52,8 +52,9 @@ type Option func(*config)
 
 // WithAbandon returns to the caller on time even if the function ignores its
 // context. The function runs on its own goroutine and keeps its permits until
-// it really ends, so a bulkhead bounds how many are left behind. Its late result
-// is discarded, and a late panic is a [resilience.EventLatePanic].
+// it really ends, so a bulkhead bounds how many are left behind: calls if it is
+// outside a retry, attempts if it is inside. Its late result is discarded, and a
+// late panic is a [resilience.EventLatePanic].
 //
 // The function may then run after the call has returned, so it must not write
 // to the caller's variables.
