@@ -39,6 +39,7 @@ const (
 	unrecognised fault = iota // the program's own, as far as we can tell
 	noRows
 	badRequest  // the database answered, and would answer the same again
+	unreadable  // it answered with a row that could not be scanned
 	contention  // undone because of another transaction
 	refused     // the statement was never sent
 	cancelled   // a context was

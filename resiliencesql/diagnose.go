@@ -24,7 +24,7 @@ func diagnose(err error) fault {
 		return f
 	}
 	f := diagnoseWrapped(err)
-	if f != badRequest && neverSent(err) {
+	if f != badRequest && f != unreadable && neverSent(err) {
 		return refused
 	}
 	return f
@@ -84,7 +84,7 @@ func recognise(err error) fault {
 		return noRows
 	case context.Canceled:
 		return cancelled
-	case syscall.ECONNREFUSED:
+	case syscall.ECONNREFUSED, sql.ErrConnDone: // a sql.Conn closes when its connection is lost
 		return refused
 	// ErrBadConn is meant to say that nothing was sent, but lib/pq also returns
 	// it when the answer to a statement or a commit is lost.
@@ -95,7 +95,7 @@ func recognise(err error) fault {
 	message := err.Error()
 	// The row arrived, so an EOF in here comes from a Scanner that decodes it.
 	if strings.HasPrefix(message, "sql: Scan error") || strings.HasPrefix(message, "can't scan into") {
-		return badRequest
+		return unreadable
 	}
 	return messageFaults[message]
 }

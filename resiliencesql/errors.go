@@ -31,6 +31,10 @@ func (e *unknownError) Unwrap() error        { return e.cause }
 func (e *unknownError) Timeout() bool        { return errs.Timeout(e.cause) }
 func (e *unknownError) ErrorType() string    { return "resiliencesql.outcome_unknown" }
 
+// timedOut reports whether an error that is not recognised may be how a driver,
+// or a wrapper that drops its cause, says that no answer came.
+func timedOut(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
+
 // withContext makes err match the error of ctx, if that has ended. The end of a
 // context also comes back as sql.ErrTxDone, a bad connection, or a statement
 // that the server cancelled.

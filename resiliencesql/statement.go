@@ -15,11 +15,21 @@ var (
 // Read runs fn, which must change nothing, through the policies. It may be
 // retried and hedged. Its errors are judged by [Classify].
 func Read[T any](ctx context.Context, fn func(context.Context) (T, error), policies ...resilience.Policy) (T, error) {
-	return resilience.Execute(ctx, fn, slices.Concat(policies, classified)...)
+	if fn == nil {
+		return resilience.Execute(ctx, fn)
+	}
+	return resilience.Execute(ctx, func(ctx context.Context) (T, error) {
+		v, err := fn(ctx)
+		if err != nil && timedOut(ctx) && diagnose(err) == unrecognised {
+			err = withContext(ctx, err)
+		}
+		return v, err
+	}, slices.Concat(policies, classified)...)
 }
 
 // Write is for exactly one statement. For more, use [Tx]: an error tells only
-// of the statement that returned it, so a retry would repeat those before it.
+// of the statement that returned it, so a retry would repeat those before it. A
+// stored procedure counts as several.
 //
 // It runs fn through the policies. It is never hedged, and is retried only if
 // the statement certainly was not applied: no connection was made, or contention
@@ -40,6 +50,8 @@ func Write[T any](ctx context.Context, fn func(context.Context) (T, error), poli
 		// Once the context has ended, a strange error may be a driver's way of saying so.
 		if f := diagnose(err); f.inDoubt() || f == unrecognised && ctx.Err() != nil {
 			err = unknown(withContext(ctx, err))
+		} else if f == unreadable {
+			err = resilience.Expected(unknown(err)) // the statement ran, or there would be no row
 		}
 		return v, err
 	}, slices.Concat(unrepeated, policies, classified)...)

@@ -60,13 +60,18 @@ func Tx[T any](ctx context.Context, db Beginner, opts *sql.TxOptions, fn func(co
 // which its retry.Error carries, from counting against the database.
 var otherDependencies = resilience.MustNew(resilience.WithClassifier(
 	func(err error, v resilience.Verdict) resilience.Verdict {
-		var outermost interface{ Verdict() resilience.Verdict }
-		errors.As(err, &outermost)
-		if _, nested := outermost.(*retry.Error); nested {
+		if _, cutOff := errors.AsType[*endedError](err); !cutOff && gaveUp(err) {
 			v.Outcome = resilience.Ignored
 		}
 		return v
 	}))
+
+func gaveUp(err error) bool {
+	var outermost interface{ Verdict() resilience.Verdict }
+	errors.As(err, &outermost)
+	_, ok := outermost.(*retry.Error)
+	return ok
+}
 
 func transact[T any](ctx context.Context, db Beginner, opts *sql.TxOptions, fn func(context.Context, *sql.Tx) (T, error)) (zero T, _ fault, _ error) {
 	tx, err := db.BeginTx(ctx, opts)
@@ -91,8 +96,10 @@ func rollBack(ctx context.Context, tx *sql.Tx, err error) (fault, error) {
 	f := diagnose(err)
 	ofConnection := f == refused || f == cancelled || f == broken
 	switch rollbackErr := tx.Rollback(); {
+	case timedOut(ctx) && gaveUp(err):
+		return broken, &endedError{ctx.Err(), err}
 	case ctx.Err() != nil:
-		if ofConnection || f == interrupted || errors.Is(err, sql.ErrTxDone) {
+		if ofConnection || f == interrupted || errors.Is(err, sql.ErrTxDone) || f == unrecognised && timedOut(ctx) {
 			return broken, withContext(ctx, err)
 		}
 	case errors.Is(rollbackErr, sql.ErrTxDone):

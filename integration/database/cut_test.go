@@ -209,3 +209,34 @@ func TestTxWhoseSessionIsKilledRunsAgain(t *testing.T) {
 		d.wantCounter(t, 1, 1)
 	})
 }
+
+func TestEnclosingCallThatAbandonsACommitDoesNotRepeatIt(t *testing.T) {
+	each(t, servers, func(t *testing.T, d database) {
+		limit, giveUp := context.WithCancel(t.Context())
+		defer giveUp()
+		abandonFirst := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			if retry.Attempt(ctx) == 1 {
+				next = next.WithAbandon(limit)
+			}
+			return next.Run(ctx)
+		})
+		db := d.at(t, d.proxy(t, cut{word: "commit", deliver: true, stall: giveUp}))
+		err := resilience.Do(t.Context(), func(ctx context.Context) error { return db.incrementInTx(ctx) },
+			retryEverything, retries(), abandonFirst)
+		new(outcomes).want(t, err, "unknown", "")
+		d.wantCounter(t, 1, 1)
+	})
+}
+
+func TestTxOnAConnThatIsLostIsAFailure(t *testing.T) {
+	each(t, servers, func(t *testing.T, d database) {
+		conn, err := d.at(t, d.proxy(t, cut{word: marker})).Conn(t.Context())
+		check(t, err)
+		defer conn.Close()
+		var seen outcomes
+		_, err = resiliencesql.Tx(t.Context(), conn, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+			return d.increment(ctx, tx, 1)
+		}, &seen, retries())
+		seen.want(t, err, "failed", "failure")
+	})
+}

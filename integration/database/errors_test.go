@@ -91,3 +91,15 @@ func TestWrongPasswordIsNotRetried(t *testing.T) {
 		seen.want(t, err, "failed", "ignored")
 	})
 }
+
+func TestWriteWhoseRowCannotBeScannedIsNotRepeated(t *testing.T) {
+	each(t, []engine{pgxEngine, pq, sqlite}, func(t *testing.T, d database) {
+		var seen outcomes
+		_, err := resiliencesql.Write(t.Context(), func(ctx context.Context) (note int, err error) {
+			err = d.QueryRowContext(ctx, d.sql("UPDATE {} SET n = n + 1 WHERE id = 1 RETURNING note")).Scan(&note)
+			return note, err
+		}, retryEverything, retries(), &seen)
+		seen.want(t, err, "unknown", "ignored")
+		d.wantCounter(t, 1, 1)
+	})
+}
