@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptrace"
+	"net/textproto"
 	"net/url"
 	"sync/atomic"
 )
@@ -66,8 +67,8 @@ func (a *attempt) copyOf(req *http.Request) *http.Request {
 // send sends out. With a nil error, a has a response.
 func (a *attempt) send(base http.RoundTripper, out *http.Request) error {
 	var watched *upload
-	if hasBody(out) && !inMemory(out.Body) {
-		watched = &upload{body: out.Body, ctx: a.ctx}
+	if hasBody(out) && !inMemory(out.Body, out.ContentLength) {
+		watched = &upload{body: out.Body, ctx: a.ctx, owed: out.ContentLength}
 		out.Body = watched
 		// HTTP/1 does not return, whatever its context, until a Read of the body does.
 		defer context.AfterFunc(a.ctx, func() { watched.Close() })()
@@ -83,8 +84,8 @@ func (a *attempt) send(base http.RoundTripper, out *http.Request) error {
 		resp.Body.Close()
 	}
 	err = withDeadlineCause(a.ctx, err)
-	if watched.atFault() {
-		return requestsFault(err)
+	if has[textproto.ProtocolError](err) { // it quotes the line, which may be a cookie
+		err = &rewordedError{"resiliencehttp: the response has a malformed header", err}
 	}
 	if refusal := malformed(err); refusal != nil {
 		return requestsFault(refusal)
@@ -93,6 +94,9 @@ func (a *attempt) send(base http.RoundTripper, out *http.Request) error {
 		if refusal := malformed(*writeErr); refusal != nil {
 			return requestsFault(refusal)
 		}
+	}
+	if watched.atFault() {
+		return requestsFault(err)
 	}
 	return err
 }

@@ -39,6 +39,11 @@ func holdUntilRead(ctx context.Context, resp *http.Response, method string, rele
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
+	// HTTP/2 gives these an empty body of its own, which callers seldom close.
+	if resp.StatusCode == http.StatusNoContent || resp.StatusCode == http.StatusNotModified {
+		resp.Body.Close()
+		resp.Body = http.NoBody
+	}
 	if resp.Body == http.NoBody || method == http.MethodHead {
 		release()
 		return

@@ -74,9 +74,13 @@ func TestPermitIsHeldUntilTheBodyIsDone(t *testing.T) {
 
 func TestResponseWithoutABodyHoldsNothing(t *testing.T) {
 	b := bulkhead.New(1)
-	s := protocol(1).serve(t, answer(204, ""))
-	testkit.Equal(t, "body is NoBody", open(t, s.transport(b), get(t, s.URL)).Body == http.NoBody, true)
-	s = protocol(2).serve(t, answer(200, ""))
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		s := p.serve(t, answer(204, ""), answer(304, ""))
+		for range 2 {
+			testkit.Equal(t, "body is NoBody", open(t, s.transport(b), get(t, s.URL)).Body == http.NoBody, true)
+		}
+	})
+	s := protocol(2).serve(t, answer(200, ""))
 	open(t, s.transport(b), request(t, "HEAD", s.URL, nil))
 	testkit.Equal(t, "in flight", b.InFlight(), 0)
 }

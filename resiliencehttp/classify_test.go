@@ -215,3 +215,15 @@ func TestErrorOfTheBaseComesBackUntouched(t *testing.T) {
 	_, ok := errors.AsType[uncomparableError](wantError(t, failWith(uncomparableError{}), get(t, nowhere)))
 	testkit.Equal(t, "found", ok, true)
 }
+
+func TestMalformedResponseHeaderIsNotQuoted(t *testing.T) {
+	s := protocol(1).serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nSet-Cookie: session=SECRET\x01\r\n\r\n")
+	})
+	var rec testkit.Recorder
+	err := wantError(t, s.transport(rec.Around()), get(t, s.URL))
+	testkit.Equal(t, "message", err.Error(), "resiliencehttp: the response has a malformed header")
+	testkit.Equal(t, "verdicts", rec.Verdicts(), []resilience.Verdict{{Retry: true}})
+}

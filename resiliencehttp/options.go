@@ -64,7 +64,8 @@ func (c *config) statusSet(option string, codes []int) func(int) bool {
 
 // WithTripOnThrottle is for APIs that punish callers who go on after a 429. That
 // status becomes [resilience.TripNow], which ends the retries and opens a
-// breaker for as long as Retry-After asks. Any other 4xx that
+// breaker for as long as Retry-After asks, up to 30m, or else for its throttle
+// cooldown. Any other 4xx that
 // [WithFailureStatusCodes] does not list becomes [resilience.Ignored], so it
 // neither trips the breaker nor clears the failures counted so far.
 func WithTripOnThrottle() Option { return func(c *config) { c.statuses.tripOnThrottle = true } }

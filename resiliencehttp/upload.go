@@ -14,6 +14,7 @@ import (
 type upload struct {
 	body                    io.ReadCloser
 	ctx                     context.Context // the attempt's
+	owed                    int64           // of ContentLength; HTTP/2 sends a short body, and lets the server object
 	reading, closed, faulty atomic.Bool
 }
 
@@ -22,7 +23,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	defer u.reading.Store(false)
 	n, err := u.body.Read(p)
 	// After Close, the error is the echo of the transport giving up.
-	if err != nil && err != io.EOF && !u.closed.Load() {
+	if u.owed -= int64(n); err != nil && (err != io.EOF || u.owed > 0) && !u.closed.Load() {
 		u.faulty.Store(true)
 	}
 	return n, err
@@ -46,15 +47,15 @@ func (u *upload) atFault() bool { return u != nil && (u.stalled() || u.faulty.Lo
 
 var nopCloser = reflect.TypeOf(io.NopCloser(new(bytes.Reader)))
 
-// inMemory recognises the bodies that net/http does. They cannot fail, and if
-// they were wrapped HTTP/1 would send the headers in a packet of their own.
-func inMemory(body io.ReadCloser) bool {
+// inMemory recognises the bodies that net/http does. If long enough they cannot
+// fail, and if they were wrapped HTTP/1 would send the headers in a packet of their own.
+func inMemory(body io.ReadCloser, length int64) bool {
 	if reflect.TypeOf(body) != nopCloser {
 		return false
 	}
-	switch reflect.ValueOf(body).Field(0).Interface().(type) {
+	switch r := reflect.ValueOf(body).Field(0).Interface().(type) {
 	case *bytes.Reader, *bytes.Buffer, *strings.Reader:
-		return true
+		return int64(r.(interface{ Len() int }).Len()) >= length
 	}
 	return false
 }

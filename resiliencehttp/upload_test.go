@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/timeout"
@@ -133,5 +134,18 @@ func TestTrailersFilledInWhileTheBodyIsReadArrive(t *testing.T) {
 		resp := open(t, s.transport(chain()), req)
 		_, _ = io.Copy(io.Discard, resp.Body)
 		testkit.Equal(t, "trailer", resp.Trailer.Get("Echo"), "7")
+	})
+}
+
+func TestBodyShorterThanItsLengthIsTheRequestsFault(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, p protocol) {
+		s := p.serve(t, reset)
+		for _, body := range []io.Reader{strings.NewReader("abc"), trackText("abc")} {
+			var rec testkit.Recorder
+			req := request(t, http.MethodPut, s.URL, body)
+			req.ContentLength = 10
+			_ = wantError(t, s.transport(rec.Around()), req)
+			testkit.Equal(t, "verdicts", rec.Verdicts(), []resilience.Verdict{{Outcome: resilience.Inconclusive}})
+		}
 	})
 }
