@@ -18,7 +18,6 @@ type call struct {
 	first         attempt
 	firstTaken    atomic.Bool
 	notIdempotent atomic.Bool
-	holding       bool // the call is a Hold
 }
 
 // An attempt is one value that fn, or a policy, produced.

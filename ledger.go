@@ -50,14 +50,18 @@ func (n Next) beginGoroutine() *task {
 
 // keep records an attempt if the call is a Hold.
 func (n Next) keep(ctx context.Context, a *attempt) {
-	if n.call.holding {
+	if n.call.ledger.Load() != nil {
 		n.keepHeld(ctx, a) // apart, so that keep is inlined
 	}
 }
 
 func (n Next) keepHeld(ctx context.Context, a *attempt) {
+	l := n.call.ledger.Load()
+	if l.discard == nil {
+		return
+	}
 	a.task = &task{branch: n.scope.branch, attempt: a, ctx: ctx}
-	if swept := n.call.ledger.Load().add(a.task); swept {
+	if swept := l.add(a.task); swept {
 		a.task.discard()
 	}
 }

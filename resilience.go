@@ -78,7 +78,6 @@ func Hold[T any](ctx context.Context, fn func(context.Context) (T, error), disca
 	c, first, next := newCall(ctx, fn, nil, policies)
 	l := &ledger{discard: discarder(discard)}
 	c.ledger.Store(l)
-	c.holding = true
 	defer l.sweep(nil)
 
 	r := first.Run(ctx, next)
