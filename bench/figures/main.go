@@ -18,7 +18,7 @@ import (
 var (
 	only      = flag.String("only", "", "regenerate one `half`: outages or cost")
 	docs      = flag.String("docs", "../docs", "the `directory` of the pages")
-	rounds    = flag.Int("rounds", 15, "how many times to run each benchmark")
+	rounds    = flag.Int("rounds", 30, "how many times to run each benchmark")
 	benchtime = flag.Duration("benchtime", 250*time.Millisecond, "how long to run each benchmark in a round")
 )
 
