@@ -2,7 +2,7 @@ module github.com/resilience/resilience/examples
 
 go 1.26.0
 
-require github.com/resilience/resilience v0.0.0
+require github.com/resilience/resilience v0.0.0-20261225215522-e77ffd9739b8
 
 require golang.org/x/time v0.16.0 // indirect
 
