@@ -42,7 +42,7 @@ func TestAbandonedAttemptThatHoldsAWriteIsNotRetried(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var runs atomic.Int64
-				stall := func(context.Context) error { runs.Add(1); time.Sleep(time.Minute); return nil }
+				stall := func(ctx context.Context) error { runs.Add(1); time.Sleep(time.Minute); return ctx.Err() }
 				// The middle call outlives its context too, so that its error cannot speak.
 				middle := func(ctx context.Context) error {
 					defer time.Sleep(time.Minute)
