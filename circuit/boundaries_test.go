@@ -60,16 +60,6 @@ func TestCountWindowDropsItsOldestSample(t *testing.T) {
 	testkit.Equal(t, "failures", failures, []int{1, 2, 2, 1, 0, 1, 1, 1, 0})
 }
 
-type countingClock struct {
-	clock.Clock
-	readings int
-}
-
-func (c *countingClock) Now() time.Time {
-	c.readings++
-	return c.Clock.Now()
-}
-
 // Bringing the machine up to date under the lock takes a reading of its own.
 func TestClosedBreakerReadsTheClockOnlyToFindABucket(t *testing.T) {
 	type opts = []circuit.Option
@@ -85,10 +75,10 @@ func TestClosedBreakerReadsTheClockOnlyToFindABucket(t *testing.T) {
 		{"a success in a time window", opts{rate}, success, 1},
 		{"an inconclusive call", opts{rate}, resilience.Verdict{Outcome: resilience.Inconclusive}, 0},
 	} {
-		c := &countingClock{Clock: clock.NewFake(time.Unix(0, 0))}
+		c := &testkit.CountingClock{Clock: clock.NewFake(time.Unix(0, 0))}
 		b := circuit.New(append(tc.opts, circuit.WithClock(c))...)
-		c.readings = 0
+		c.Readings = 0
 		allow(t, b).Done(tc.verdict)
-		testkit.Equal(t, "readings for "+tc.name, c.readings, tc.want)
+		testkit.Equal(t, "readings for "+tc.name, c.Readings, tc.want)
 	}
 }

@@ -32,20 +32,10 @@ func TestQuietBudgetBooksEachCallWhenItIsMade(t *testing.T) {
 	}
 }
 
-type countingClock struct {
-	clock.Clock
-	readings int
-}
-
-func (c *countingClock) Now() time.Time {
-	c.readings++
-	return c.Clock.Now()
-}
-
 func TestBusyBudgetSeldomReadsTheClock(t *testing.T) {
-	c := &countingClock{Clock: clock.NewFake(time.Unix(0, 0))}
+	c := &testkit.CountingClock{Clock: clock.NewFake(time.Unix(0, 0))}
 	afterSuccesses(t, 10_000, c)
-	if c.readings > 1000 {
-		t.Errorf("%d readings in 10,000 calls, want at most a tenth", c.readings)
+	if c.Readings > 1000 {
+		t.Errorf("%d readings in 10,000 calls, want at most a tenth", c.Readings)
 	}
 }
