@@ -63,7 +63,8 @@ func (r Result) unpack() Verdict {
 	if after == maxAfter {
 		after = math.MaxInt64
 	}
-	// Asked here, since a policy may change Err after the verdict is set.
+	// A policy may change Err either way. This covers one that makes it unknown,
+	// and the check in WithVerdict one that hides that it was.
 	retry := r.bits&retryBit != 0 && !errors.Is(r.Err, ErrOutcomeUnknown)
 	return Verdict{Outcome(r.bits&outcomeMask) - 1, retry, after}
 }
