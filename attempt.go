@@ -11,8 +11,6 @@ import (
 type attempt struct {
 	value any   // a *T
 	task  *task // under Hold, its entry in the ledger, which keeps its context and permits
-	// throttled is set on a value that Supply put in place of a throttled result.
-	throttled bool
 }
 
 var errSpare = errors.New("resilience: the call is not idempotent, and another attempt has started")
@@ -45,5 +43,7 @@ func (*runFunc) Run(ctx context.Context, n Next) Result {
 	if err == nil {
 		return Result{attempt: a, bits: succeeded}
 	}
-	return Result{Err: err, attempt: a, bits: ranBit}.WithVerdict(judge(ctx, c, s, err, allowed))
+	r := judge(ctx, c, s, err, allowed)
+	r.attempt = a
+	return r
 }

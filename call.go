@@ -16,7 +16,8 @@ type call struct {
 	typed         typed
 	ledger        atomic.Pointer[ledger] // nil until the call holds a value or starts a goroutine
 	first         attempt                // so that the first attempt needs no allocation
-	firstTaken    atomic.Bool
+	states        atomic.Pointer[callState]
+	started       atomic.Bool // the function has been called, so first is taken
 	notIdempotent atomic.Bool
 }
 
@@ -71,7 +72,7 @@ func newCall[T any](ctx context.Context, fn func(context.Context) (T, error), do
 
 func (c *typedCall[T]) invoke(ctx context.Context) (a *attempt, err error) {
 	v := &c.value
-	if c.firstTaken.CompareAndSwap(false, true) {
+	if c.started.CompareAndSwap(false, true) {
 		a = &c.first
 		a.value = v
 	} else {

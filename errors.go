@@ -1,15 +1,26 @@
 package resilience
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // ErrOutcomeUnknown matches the error of work that may or may not have taken
-// effect and must not be done twice, such as a commit whose answer was lost or
-// an abandoned attempt of a [NotIdempotent] call. An error that matches it is
-// never retried, whatever marks and classifiers say.
+// effect and must not be done twice, such as a commit whose answer was lost or a
+// [NotIdempotent] call that timed out. An error that matches it is never retried,
+// whatever marks and classifiers say, and no fallback stands in for it.
 //
 // Not matching it proves nothing, unless an adapter says so as resiliencesql
 // does: any function that ran and failed may have taken effect.
 var ErrOutcomeUnknown = errors.New("resilience: outcome unknown")
+
+// outcomeUnknown makes err match ErrOutcomeUnknown.
+func outcomeUnknown(err error) error {
+	if errors.Is(err, ErrOutcomeUnknown) {
+		return err
+	}
+	return wrapper{fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)}
+}
 
 // ErrShed matches the error of a call that a limiter rejected to keep load
 // down: a bulkhead, a rate limiter or a full keyed set. An open circuit does not
@@ -19,7 +30,8 @@ var ErrShed = errors.New("resilience: load shed")
 
 // ErrThrottled lets an error say that the dependency is healthy but answered
 // "not now", when its verdict cannot: a 429 to a POST is not retried, and so has
-// the verdict of a 404. Ask with [Result.Throttled], which reads the verdict too.
+// the verdict of a 404. The errors of [Throttled] match it. A policy asks with
+// [Result.Throttled], which covers the other ways of saying so.
 var ErrThrottled = errors.New("resilience: throttled")
 
 // ErrPolicyTimeout tells a policy's deadline from a caller's. A policy that

@@ -2,34 +2,74 @@ package resilience
 
 import (
 	"context"
-	"database/sql"
 	"errors"
+	"io"
+	"net"
+	"slices"
+	"syscall"
 	"time"
 
-	"github.com/resilience/resilience/internal/check"
+	"github.com/resilience/resilience/internal/errs"
 )
 
 const defaultDeadlineFloor = 250 * time.Millisecond
 
-// judge decides what err means. Allowed is the time that the attempt had: from
-// its start to the deadline of the context given to Execute.
-func judge(ctx context.Context, c *call, s *scope, err error, allowed time.Duration) Verdict {
+// judge decides what the error of an attempt means. Allowed is the time that the
+// attempt had: from its start to the deadline of the context given to Execute.
+func judge(ctx context.Context, c *call, s *scope, err error, allowed time.Duration) Result {
 	awaitOverdue(ctx)
-	// Before the classifiers run, since a caller who leaves meanwhile did not cause err.
-	excused := errors.Is(ctx.Err(), context.Canceled) ||
-		ctx.Err() != nil && allowed <= s.floor && cutShort(ctx, c.ctx, allowed)
+	// Read before the classifiers run, since a caller who leaves meanwhile did not cause err.
+	ended := ctx.Err()
+	excused := errors.Is(ended, context.Canceled) || ended != nil && allowed <= s.floor && cutShort(ctx, c.ctx, allowed)
 
-	v, _ := applyMarks(err, s.propose(err, !c.notIdempotent.Load()))
+	write := c.notIdempotent.Load()
+	r := classify(s, err, !write)
+	// An adapter, which lists a proposer, has its own rules for unknown outcomes.
+	if write && s.proposer == nil && c.started.Load() && unanswered(r, ended != nil) {
+		r.Err = outcomeUnknown(err)
+	}
+	if excused {
+		return r.WithKind(KindInconclusive)
+	}
+	return r
+}
+
+// classify returns the result of a function that returned err, as the proposer,
+// the marks and the classifiers read it.
+func classify(s *scope, err error, idempotent bool) Result {
+	proposed, declared := s.proposer.propose(err, idempotent)
+	v, _ := applyMarks(err, proposed)
 	for p := range s.pipelines {
 		for _, classify := range p.classifiers {
 			v = classify(err, v)
 		}
 	}
-	if excused {
-		v.Outcome = Inconclusive
+	unchanged := v == proposed
+	v = v.validFor(err)
+	r := Result{Err: err, bits: ranBit}.with(v, kindOf(err, v))
+	if unchanged {
+		return r.WithKind(declared)
 	}
-	return v
+	return r
 }
+
+// unanswered reports whether r is a write that may have been applied although no
+// answer came, because its context ended or its connection was lost.
+func unanswered(r Result, contextEnded bool) bool {
+	if k := r.Kind(); k != KindFailure && k != KindInconclusive || r.Verdict().Retry {
+		return false
+	}
+	if r.Err == io.EOF { //nolint:errorlint // callers compare a bare EOF with ==, so it is never wrapped
+		return false
+	}
+	op, onNetwork := errors.AsType[*net.OpError](r.Err)
+	if _, lookup := errors.AsType[*net.DNSError](r.Err); lookup || onNetwork && (op.Op == "dial" || op.Op == "proxyconnect") {
+		return false
+	}
+	return contextEnded || onNetwork || errs.Timeout(r.Err) || slices.ContainsFunc(lostConnection, func(lost error) bool { return errors.Is(r.Err, lost) })
+}
+
+var lostConnection = []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE}
 
 // cutShort reports whether ctx ended at a deadline that says nothing about the
 // dependency. That is one that came with callers, the context given to Execute:
@@ -65,40 +105,4 @@ func awaitOverdue(ctx context.Context) {
 	case <-ctx.Done():
 	case <-time.After(100 * time.Millisecond):
 	}
-}
-
-// Propose returns a policy with which an adapter, which knows the errors of a
-// protocol, replaces the verdict that is first proposed for an error. Marks and
-// classifiers then apply as usual, and the error is not wrapped. If several are
-// listed, the innermost proposes.
-//
-// When idempotent is false, propose must set Retry only if the attempt
-// certainly had no effect.
-func Propose(propose func(err error, idempotent bool) Verdict) Policy {
-	var problems check.Problems
-	check.NotNil(&problems, "Propose", propose)
-	return &proposer{propose, check.Err("resilience", &problems)}
-}
-
-type proposer struct {
-	propose func(err error, idempotent bool) Verdict
-	err     error
-}
-
-func (p *proposer) Err() error { return p.err }
-
-func (p *proposer) Run(ctx context.Context, next Next) Result {
-	if p.err != nil {
-		return Reject(p.err)
-	}
-	next.scope = next.scope.child()
-	next.scope.propose = p.propose
-	return next.Run(ctx)
-}
-
-func proposeDefault(err error, idempotent bool) Verdict {
-	if errors.Is(err, sql.ErrNoRows) {
-		return Verdict{Outcome: Success}
-	}
-	return Verdict{Outcome: Failure, Retry: idempotent}
 }

@@ -13,7 +13,7 @@ func Mark(err error, v Verdict) error {
 	if err == nil {
 		return nil
 	}
-	return &marked{wrapper{err}, v}
+	return &marked{wrapper: wrapper{err}, verdict: v}
 }
 
 // Expected marks err as an ordinary answer, such as not found or invalid
@@ -39,8 +39,24 @@ func RetryAfter(err error, d time.Duration) error {
 	return &adjusted{wrapper{err}, true, d}
 }
 
+// Throttled marks err as the dependency's "not now", such as a quota that is used
+// up. It is retried, no sooner than after from now, and is no failure to a classic
+// breaker. The error matches [ErrThrottled]. Pass 0 if no wait was asked for.
+//
+// The mark says that the attempt had no effect, so a [NotIdempotent] call is
+// retried too.
+func Throttled(err error, after time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return &marked{wrapper{err}, Verdict{Outcome: Success, Retry: true, After: after}, true}
+}
+
 // A judged error carries its own verdict.
-type judged interface{ Verdict() Verdict }
+type judged interface {
+	error
+	Verdict() Verdict
+}
 
 // A wrapper has the message and the Timeout method of the error that it holds.
 type wrapper struct{ err error }
@@ -52,10 +68,12 @@ func (w wrapper) Timeout() bool { return errs.Timeout(w.err) }
 // A marked error replaces the verdict of the one that it holds.
 type marked struct {
 	wrapper
-	verdict Verdict
+	verdict   Verdict
+	throttled bool
 }
 
-func (m *marked) Verdict() Verdict { return m.verdict }
+func (m *marked) Verdict() Verdict     { return m.verdict }
+func (m *marked) Is(target error) bool { return m.throttled && target == ErrThrottled }
 
 // An adjusted error changes only whether and when to retry.
 type adjusted struct {

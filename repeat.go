@@ -7,6 +7,10 @@ import "context"
 // if a mark or a classifier says so, or an adapter knows that the attempt had
 // no effect.
 //
+// If the function gets no answer, because its context ends or its connection is
+// lost, the error also matches [ErrOutcomeUnknown]. A failed dial does not, nor
+// does a bare [io.EOF]. Under an adapter's [Propose], the adapter decides instead.
+//
 // It covers this call only. If another call encloses this one, list it there too.
 func NotIdempotent() Policy { return notIdempotent{} }
 
@@ -48,7 +52,7 @@ func (neverRetry) Run(ctx context.Context, next Next) Result {
 	r := next.Run(ctx)
 	v := r.Verdict()
 	v.Retry = false
-	return r.WithVerdict(v)
+	return r.with(v, r.Kind())
 }
 
 func (neverRetry) Describe() Description { return Description{Kind: "never_retry"} }

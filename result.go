@@ -3,8 +3,8 @@ package resilience
 import (
 	"context"
 	"errors"
-	"math"
 	"reflect"
+	"slices"
 	"time"
 )
 
@@ -18,20 +18,36 @@ type Result struct {
 	Err error
 
 	attempt *attempt
-	// bits has the verdict and Ran. They are packed so that a Result is four
-	// words, which Go returns in registers rather than copy at every policy.
+	// bits has the verdict, the kind and Ran, or is 0 if Err alone decides. They
+	// are packed so that a Result is four words, which Go returns in registers
+	// rather than copy at every policy.
 	bits uint64
 }
 
 const (
-	outcomeMask = 1<<3 - 1 // the Outcome plus one; 0 until a verdict is set
+	readingMask = 1<<3 - 1 // an index into readings
 	retryBit    = 1 << 3
 	ranBit      = 1 << 4
-	afterShift  = 5
-	maxAfter    = 1<<(64-afterShift) - 1
+	afterShift  = 5 // leaves room for maxAfter
 
-	succeeded = ranBit | uint64(Success+1)
+	succeeded = ranBit | 1 // the index of a successful answer
 )
+
+// A reading is an outcome and a kind that can go together.
+type reading struct {
+	outcome Outcome
+	kind    Kind
+}
+
+// The first reading of each kind has its usual outcome. Contention has index 0
+// because it comes from a function that ran, so its bits are not 0.
+var readings = [readingMask + 1]reading{
+	{Success, KindContention},
+	{Success, KindAnswer}, {Ignored, KindAnswer},
+	{Success, KindThrottled}, {Ignored, KindThrottled}, {TripNow, KindThrottled},
+	{Failure, KindFailure},
+	{Inconclusive, KindInconclusive},
+}
 
 // Reject returns the result of a call that a policy did not let through. It is
 // [Inconclusive] and is not retried, here or in an enclosing call, unless err
@@ -44,8 +60,22 @@ func Reject(err error) Result {
 	if _, ok := err.(judged); !ok {
 		err = Mark(err, Verdict{Outcome: Inconclusive})
 	}
-	r := Result{Err: err}
-	return r.WithVerdict(r.Verdict())
+	v := VerdictOf(err)
+	return Result{Err: err}.with(v, kindOf(err, v))
+}
+
+// with returns r with the verdict v and the kind k. If they do not go together,
+// the outcome becomes k's usual one.
+func (r Result) with(v Verdict, k Kind) Result {
+	i := slices.Index(readings[:], reading{v.Outcome, k})
+	if i < 0 {
+		i = slices.IndexFunc(readings[:], func(r reading) bool { return r.kind == k })
+	}
+	r.bits = r.bits&ranBit | uint64(i) | uint64(min(v.After, maxAfter))<<afterShift
+	if v.Retry {
+		r.bits |= retryBit
+	}
+	return r
 }
 
 // Verdict returns what the result means.
@@ -57,31 +87,42 @@ func (r Result) Verdict() Verdict {
 }
 
 func (r Result) unpack() Verdict {
-	if r.bits&outcomeMask == 0 {
+	if r.bits == 0 {
 		return VerdictOf(r.Err)
 	}
-	after := time.Duration(r.bits >> afterShift)
-	if after == maxAfter {
-		after = math.MaxInt64
-	}
-	// WithVerdict checks for an unknown outcome too. It is checked again because
-	// a policy may have replaced Err since.
-	retry := r.bits&retryBit != 0 && !errors.Is(r.Err, ErrOutcomeUnknown)
-	return Verdict{Outcome(r.bits&outcomeMask) - 1, retry, after}
+	// A policy may have replaced Err with an unknown outcome since bits were set.
+	v := Verdict{readings[r.bits&readingMask].outcome, r.bits&retryBit != 0, time.Duration(r.bits >> afterShift)}
+	return v.validFor(r.Err)
 }
 
-// WithVerdict returns r with the verdict v. Retry stays false for an error that
-// matches [ErrOutcomeUnknown]. An undefined outcome reads back as [Failure], a
-// negative After as 0, and one above 18 years as the largest duration.
+// WithVerdict returns r with the verdict v. If that is a change, the kind follows
+// from v. Retry stays false for an error that matches [ErrOutcomeUnknown]. An
+// undefined outcome reads back as [Failure], a negative After as 0, and one above
+// 18 years as the largest duration.
 func (r Result) WithVerdict(v Verdict) Result {
-	if v.Outcome > Inconclusive {
-		v.Outcome = Failure
+	if v = v.validFor(r.Err); v == r.Verdict() {
+		return r.with(v, r.Kind())
 	}
-	r.bits = r.bits&ranBit | uint64(v.Outcome+1) | uint64(min(max(v.After, 0), maxAfter))<<afterShift
-	if v.Retry && !errors.Is(r.Err, ErrOutcomeUnknown) {
-		r.bits |= retryBit
+	return r.with(v, kindOf(r.Err, v))
+}
+
+// Kind returns which of the five kinds the result is. Like the verdict, it stays
+// if Err is changed or a value is supplied in the error's place.
+func (r Result) Kind() Kind {
+	if r.bits == 0 {
+		return kindOf(r.Err, r.Verdict())
 	}
-	return r
+	return readings[r.bits&readingMask].kind
+}
+
+// WithKind returns r with the kind k. It is for a policy that changes the verdict
+// but not what happened, as a retry does when it gives up. An outcome that does
+// not go with k is replaced by one that does. An undefined k changes nothing.
+func (r Result) WithKind(k Kind) Result {
+	if k < KindAnswer || k > KindInconclusive {
+		return r
+	}
+	return r.with(r.Verdict(), k)
 }
 
 // Ran reports whether the function was started for this result. It is false
@@ -91,8 +132,9 @@ func (r Result) WithVerdict(v Verdict) Result {
 // ran, so that a caller who sees a rejection knows that nothing happened.
 func (r Result) Ran() bool { return r.bits&ranBit != 0 }
 
-// Throttled reports whether the dependency said "not now", as with HTTP's 429,
-// rather than fail or give a final answer. That is so for an error
+// Throttled reports whether the kind is [KindThrottled]: the dependency said "not
+// now", as with HTTP's 429, rather than fail or give a final answer. Unless an
+// adapter has declared contention, that is so for an error
 //
 //   - whose outcome is [TripNow];
 //   - whose outcome is [Success] or [Ignored], but which is worth retrying or asks
@@ -100,26 +142,7 @@ func (r Result) Ran() bool { return r.bits&ranBit != 0 }
 //   - whose outcome is Success, and which matches [ErrThrottled].
 //
 // It stays true if a value is supplied in the error's place.
-func (r Result) Throttled() bool {
-	if r.Err == nil {
-		return r.attempt != nil && r.attempt.throttled
-	}
-	switch v := r.Verdict(); {
-	case v.Outcome != Success && v.Outcome != Ignored:
-		return v.Outcome == TripNow
-	case v.Retry || v.After > 0:
-		return true
-	case v.Outcome == Ignored:
-		// Ignored from a classifier or from Expected is a final answer, whatever the
-		// error wraps. From a retry that gave up, it may stand for "not now".
-		var source judged
-		errors.As(r.Err, &source)
-		if _, byHand := source.(*marked); source == nil || byHand {
-			return false
-		}
-	}
-	return errors.Is(r.Err, ErrThrottled)
-}
+func (r Result) Throttled() bool { return r.Kind() == KindThrottled }
 
 // Discard gives up the result's value: under [Hold] it goes to the discard
 // function, and the attempt's context and permits are released. Err and the
@@ -139,15 +162,13 @@ func (r Result) Discard() {
 // If T is not assignable to the call's result type, fn is not called and Err
 // names both types. The result type of [Do] is struct{}.
 func Supply[T any](ctx context.Context, next Next, r Result, fn func(context.Context) (T, error)) Result {
-	v := r.Verdict()
 	if r.Err == nil && r.bits == 0 {
-		v.Outcome = Inconclusive
+		r = r.WithKind(KindInconclusive)
 	}
-	r = r.WithVerdict(v)
+	r = r.WithVerdict(r.Verdict()) // so that it no longer depends on Err
 	r.Discard()
 
 	a := next.call.typed.blank()
-	a.throttled = r.Throttled()
 	slot := reflect.ValueOf(a.value).Elem()
 	if t := reflect.TypeFor[T](); !t.AssignableTo(slot.Type()) {
 		r.Err, r.attempt = wrongType(t, slot.Type()), nil
@@ -157,5 +178,5 @@ func Supply[T any](ctx context.Context, next Next, r Result, fn func(context.Con
 	slot.Set(reflect.ValueOf(&value).Elem())
 	next.call.keep(ctx, next.scope.branch, a)
 	r.Err, r.attempt = err, a
-	return r.WithVerdict(v)
+	return r
 }

@@ -25,8 +25,8 @@ type telemetry struct {
 
 // classification is how errors are judged (judge.go).
 type classification struct {
-	floor   time.Duration // of WithDeadlineFloor
-	propose func(err error, idempotent bool) Verdict
+	floor    time.Duration // of WithDeadlineFloor
+	proposer *proposer     // the innermost, or nil
 }
 
 // execution is how and where the function runs (attempt.go).
@@ -37,7 +37,7 @@ type execution struct {
 	spare   bool            // that goroutine started while another was running, as a hedge does
 }
 
-var emptyScope = scope{classification: classification{floor: defaultDeadlineFloor, propose: proposeDefault}}
+var emptyScope = scope{classification: classification{floor: defaultDeadlineFloor}}
 
 // child returns a copy of s, for the caller to change before it is shared.
 func (s *scope) child() *scope {

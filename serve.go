@@ -29,8 +29,12 @@ func Serve[T any](ctx context.Context, handler func(context.Context) (T, error),
 	return v, once.close(err), err
 }
 
+// handlerVerdicts keeps the default verdicts. Listing it exempts a handler from
+// the rule that makes an unanswered write unknown, which is for clients.
+var handlerVerdicts = new(proposer)
+
 func serverPolicies(policies []Policy) []Policy {
-	return slices.Concat([]Policy{NotIdempotent()}, policies, []Policy{NeverRetry()})
+	return slices.Concat([]Policy{NotIdempotent(), handlerVerdicts}, policies, []Policy{NeverRetry()})
 }
 
 // A runOnce gives every attempt the result of one run of a handler.

@@ -3,7 +3,6 @@ package resilience
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 )
 
@@ -62,8 +61,8 @@ func (c *call) invokeStandIn(ctx context.Context, in standIn) (result *attempt, 
 		return own, ownErr
 	case errors.Is(err, handed):
 		return own, err
-	case (c.notIdempotent.Load() || watch.seen.Load()) && !errors.Is(err, ErrOutcomeUnknown):
-		err = wrapper{fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)}
+	case c.notIdempotent.Load() || watch.seen.Load():
+		err = outcomeUnknown(err)
 	}
 	return c.typed.blank(), err
 }

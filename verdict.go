@@ -1,6 +1,8 @@
 package resilience
 
 import (
+	"errors"
+	"math"
 	"strconv"
 	"time"
 )
@@ -53,5 +55,20 @@ func VerdictOf(err error) Verdict {
 		return Verdict{Outcome: Success}
 	}
 	v, _ := applyMarks(err, Verdict{})
-	return Result{Err: err}.WithVerdict(v).Verdict()
+	return v.validFor(err)
+}
+
+// maxAfter, about 18 years, is the longest wait that a Result can hold exactly.
+const maxAfter = 1<<59 - 1
+
+// validFor returns v as a Result with the error err would hold it.
+func (v Verdict) validFor(err error) Verdict {
+	if v.Outcome > Inconclusive {
+		v.Outcome = Failure
+	}
+	if v.After = max(v.After, 0); v.After >= maxAfter {
+		v.After = math.MaxInt64
+	}
+	v.Retry = v.Retry && !errors.Is(err, ErrOutcomeUnknown)
+	return v
 }

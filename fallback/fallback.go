@@ -50,8 +50,8 @@ func WithPredicate(ok func(err error) bool) Option {
 // and [database/sql.ErrNoRows]: the outcome is Ignored or Success, and trying
 // again would not help.
 //
-// "Not now" is no such answer: a call that was [resilience.Result.Throttled],
-// as by HTTP's 429, falls back without this option.
+// "Not now" and contention are no such answers: a 429 or a deadlock falls back
+// without this option.
 func WithExpectedErrors() Option { return func(c *config) { c.expected = true } }
 
 // New returns a fallback that calls fn with the call's error, and returns what
@@ -118,7 +118,7 @@ func (f *Fallback) Run(ctx context.Context, next resilience.Next) resilience.Res
 
 func (f *Fallback) covers(ctx context.Context, next resilience.Next, r resilience.Result) bool {
 	unwanted := next.CallerLeft() || errors.Is(ctx.Err(), context.Canceled)
-	if unwanted || errors.Is(r.Err, resilience.ErrOutcomeUnknown) || !f.expected && isAnswer(r) {
+	if unwanted || errors.Is(r.Err, resilience.ErrOutcomeUnknown) || !f.expected && r.Kind() == resilience.KindAnswer {
 		return false
 	}
 	for _, ok := range f.predicates {
@@ -127,13 +127,4 @@ func (f *Fallback) covers(ctx context.Context, next resilience.Next, r resilienc
 		}
 	}
 	return true
-}
-
-// isAnswer reports whether r is the final answer of a healthy dependency.
-func isAnswer(r resilience.Result) bool {
-	o := r.Verdict().Outcome
-	healthy := o == resilience.Success || o == resilience.Ignored
-	// After a retry, the outcome may be that of an earlier attempt.
-	rejected := resilience.VerdictOf(r.Err).Outcome == resilience.Inconclusive
-	return healthy && !rejected && !r.Throttled()
 }

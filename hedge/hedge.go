@@ -90,9 +90,10 @@ func (h *Hedge) Run(ctx context.Context, next resilience.Next) resilience.Result
 	call := call{config: c, next: next, delay: h.delay(c), budget: &h.budget}
 	start := time.Now()
 	r := next.Race(ctx, func(race *resilience.Race) resilience.Result { return call.choose(ctx, race) })
-	// If a hedge won, this is less than the first attempt would have taken. It
-	// is still above the delay, which is all that the percentile depends on.
-	if c.adaptive && answered(r) {
+	// Only answers are measured: a failure or a 429 can come much sooner. If a hedge
+	// won, this is less than the first attempt would have taken. It is still above
+	// the delay, which is all that the percentile depends on.
+	if c.adaptive && r.Ran() && r.Kind() == resilience.KindAnswer {
 		h.latencies.add(start, time.Now())
 	}
 	return r

@@ -17,13 +17,6 @@ func wins(r resilience.Result) bool {
 	return conclusive(r) && (!v.Retry || v.Outcome == resilience.TripNow)
 }
 
-// answered reports whether r is a real answer, and so a measure of latency. A
-// failure or a 429 can come much sooner.
-func answered(r resilience.Result) bool {
-	o := r.Verdict().Outcome
-	return r.Ran() && (o == resilience.Success || o == resilience.Ignored) && !r.Throttled()
-}
-
 func conclusive(r resilience.Result) bool {
 	return r.Ran() && r.Verdict().Outcome != resilience.Inconclusive
 }
@@ -44,11 +37,11 @@ func (s *standing) add(ctx context.Context, r resilience.Result) {
 	if drop.Ran() && !keep.Ran() || conclusive(drop) && !conclusive(keep) && ctx.Err() == nil {
 		keep, drop = drop, keep
 	}
-	v := keep.Verdict()
+	v, kind := keep.Verdict(), keep.Kind()
 	v.After = max(v.After, drop.Verdict().After)
 	if conclusive(drop) && !conclusive(keep) && !errors.Is(ctx.Err(), context.Canceled) {
-		v.Outcome = drop.Verdict().Outcome
+		v.Outcome, kind = drop.Verdict().Outcome, drop.Kind()
 	}
-	s.result = keep.WithVerdict(v)
+	s.result = keep.WithVerdict(v).WithKind(kind)
 	drop.Discard()
 }

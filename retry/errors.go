@@ -54,6 +54,7 @@ type Error struct {
 	Err error
 
 	verdict resilience.Verdict
+	kind    resilience.Kind
 }
 
 func (e *Error) Error() string {
@@ -68,10 +69,10 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Err }
 
 // Is reports whether target is what the reason stands for. An Error also matches
-// [resilience.ErrThrottled] if what it gave up on was "not now" and no failure.
+// [resilience.ErrThrottled] if what it gave up on was "not now".
 func (e *Error) Is(target error) bool {
 	if target == resilience.ErrThrottled {
-		return e.verdict.Outcome != resilience.Failure && e.verdict.Outcome != resilience.Inconclusive
+		return e.kind == resilience.KindThrottled
 	}
 	return target != nil && target == reasons[e.Reason].matches
 }
@@ -82,6 +83,9 @@ func (e *Error) Timeout() bool { return e.Reason == ReasonDeadline || errs.Timeo
 // Verdict returns the outcome of the sequence. It refuses retry, so that an
 // enclosing call does not multiply the attempts unless it marks the error.
 func (e *Error) Verdict() resilience.Verdict { return e.verdict }
+
+// Kind returns the kind of the sequence, which an enclosing call then has too.
+func (e *Error) Kind() resilience.Kind { return e.kind }
 
 // ErrorType names the error for telemetry: "retry." and the reason.
 func (e *Error) ErrorType() string { return "retry." + string(e.Reason) }

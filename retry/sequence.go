@@ -13,29 +13,32 @@ import (
 type sequence struct {
 	attempts int
 	last     resilience.Result
-	outcome  resilience.Outcome // of the last conclusive attempt
+	// Of the last conclusive attempt:
+	outcome resilience.Outcome
+	kind    resilience.Kind
 }
 
 func (s *sequence) add(r resilience.Result) {
 	s.attempts++
 	s.last = r
 	if o := r.Verdict().Outcome; o != resilience.Inconclusive {
-		s.outcome = o
+		s.outcome, s.kind = o, r.Kind()
 	}
 }
 
 // result returns the last result, with the verdict of the whole sequence.
 func (s *sequence) result(ctx context.Context) resilience.Result {
 	v := s.last.Verdict()
-	if v.Outcome == resilience.Inconclusive && !errors.Is(ctx.Err(), context.Canceled) {
-		v.Outcome = s.outcome
+	if v.Outcome != resilience.Inconclusive || errors.Is(ctx.Err(), context.Canceled) {
+		return s.last
 	}
-	return s.last.WithVerdict(v)
+	v.Outcome = s.outcome
+	return s.last.WithVerdict(v).WithKind(s.kind)
 }
 
 // persist takes over once the first attempt has failed.
 func (r *Retry) persist(ctx context.Context, next resilience.Next, first resilience.Result) resilience.Result {
-	s := sequence{outcome: resilience.Inconclusive}
+	s := sequence{outcome: resilience.Inconclusive, kind: resilience.KindInconclusive}
 	began := time.Now()
 	for s.add(first); s.last.Err != nil && s.last.Verdict().Retry; {
 		c := r.config.Load()
@@ -59,9 +62,8 @@ func (r *Retry) persist(ctx context.Context, next resilience.Next, first resilie
 			result.Discard()
 			return s.giveUp(ctx, next, ReasonRejected)
 		}
-		if v := result.Verdict(); v.Retry && s.outcome != resilience.Inconclusive && starved(ctx, began, spent) {
-			v.Outcome = resilience.Inconclusive
-			result = result.WithVerdict(v)
+		if result.Verdict().Retry && s.outcome != resilience.Inconclusive && starved(ctx, began, spent) {
+			result = result.WithKind(resilience.KindInconclusive)
 		}
 		s.add(result)
 	}
@@ -108,17 +110,17 @@ func (c *config) plan(ctx context.Context, s *sequence) (time.Duration, Reason) 
 
 // giveUp ends the sequence. If the context has ended, that is the reason.
 func (s *sequence) giveUp(ctx context.Context, next resilience.Next, why Reason) resilience.Result {
-	v := resilience.Verdict{Outcome: s.outcome, After: s.last.Verdict().After}
+	v, kind := resilience.Verdict{Outcome: s.outcome, After: s.last.Verdict().After}, s.kind
 	if err := ctx.Err(); errors.Is(err, context.Canceled) {
-		why, v.Outcome = ReasonCanceled, resilience.Inconclusive
+		why, v.Outcome, kind = ReasonCanceled, resilience.Inconclusive, resilience.KindInconclusive
 	} else if err != nil {
 		why = ReasonDeadline
 	}
 	if why != ReasonCanceled {
 		resilience.GiveUp(ctx)
 	}
-	r := s.last.WithVerdict(v)
-	r.Err = &Error{Attempts: s.attempts, Reason: why, Err: r.Err, verdict: v}
+	r := s.last.WithVerdict(v).WithKind(kind)
+	r.Err = &Error{Attempts: s.attempts, Reason: why, Err: r.Err, verdict: v, kind: kind}
 	// A hedge cancels its losers all the time, which is not worth a warning.
 	if lost := why == ReasonCanceled && !next.CallerLeft(); next.Observed() && !lost {
 		next.Emit(ctx, resilience.Event{
