@@ -43,6 +43,17 @@ func (b *Breaker) State() State {
 	return b.Snapshot().State
 }
 
+// Shadow reports whether the breaker has [WithShadow], and so rejects nothing.
+func (b *Breaker) Shadow() bool { return b.rules.Load().shadow }
+
+// ForcedFor returns how much longer a force with an end will last, or 0 if there
+// is no such force.
+func (b *Breaker) ForcedFor() time.Duration {
+	now := b.lock()
+	defer b.unlock(change{})
+	return max(b.machine.forcedFor(now), 0)
+}
+
 // Snapshot returns the state and counts, for a health page. It changes nothing.
 func (b *Breaker) Snapshot() Snapshot {
 	now := b.lock()
