@@ -2,12 +2,65 @@ package resilience
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"sync/atomic"
 
 	"github.com/resilience/resilience/internal/check"
 )
+
+var (
+	errNilFunc   = errors.New("resilience: the function is nil")
+	errNilPolicy = errors.New("resilience: a policy is nil")
+	errDiscarded = errors.New("resilience: a policy chose an attempt that was already discarded")
+)
+
+// execute takes fn or do, because adapting one to the other would allocate.
+func execute[T any](ctx context.Context, fn func(context.Context) (T, error), do func(context.Context) error, policies []Policy) (v T, err error) {
+	if err := ctx.Err(); err != nil {
+		return v, err
+	}
+	if fn == nil && do == nil {
+		return v, Reject(errNilFunc).Err
+	}
+	c, first, next := newCall(ctx, fn, do, policies)
+	r := first.Run(ctx, next)
+	if r.attempt == &c.first {
+		return c.value, r.Err
+	}
+	return valueOf[T](r)
+}
+
+// hold runs a call whose result outlives it. It returns the chosen attempt's task,
+// which keeps its context and permits until it is finished. The task is nil if
+// there is an error, or a policy returned success with no attempt.
+func hold[T any](ctx context.Context, fn func(context.Context) (T, error), discard func(T), policies []Policy) (zero T, _ *task, _ error) {
+	if err := ctx.Err(); err != nil {
+		return zero, nil, err
+	}
+	if fn == nil {
+		return zero, nil, Reject(errNilFunc).Err
+	}
+	c, first, next := newCall(ctx, fn, nil, policies)
+	l := newHoldLedger(discard)
+	c.ledger.Store(l)
+	defer l.sweep(nil)
+
+	r := first.Run(ctx, next)
+	chosen, err := valueOf[T](r)
+	if err != nil || r.attempt == nil {
+		return zero, nil, err
+	}
+	// Discard the other attempts before claiming the chosen one. If that panics,
+	// the deferred sweep then discards the chosen one too, rather than leak it.
+	l.sweep(r.attempt)
+	t := r.attempt.task
+	if t == nil || !t.claim() {
+		return zero, nil, Reject(errDiscarded).Err
+	}
+	return chosen, t, nil
+}
 
 // A call is the state of one Execute. It is the only allocation that a plain
 // call makes, and its size shows in the benchmarks.

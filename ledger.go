@@ -21,13 +21,13 @@ type ledger struct {
 
 	// Room for the usual Hold, so that it allocates nothing more: one attempt,
 	// under a timeout, a bulkhead and a keyed set.
-	firstTask  task
-	firstTaken atomic.Bool
-	firstHolds [usualHolds]hold
-	holdsTaken int // guarded by mu
+	firstTask   task
+	firstTaken  atomic.Bool
+	firstLeases [usualLeases]lease
+	leasesTaken int // guarded by mu
 }
 
-const usualHolds = 3
+const usualLeases = 3
 
 // A discarder is given the attempts whose values the caller of Hold will not get.
 type discarder interface{ discard(*attempt) }
@@ -61,19 +61,20 @@ type task struct {
 	list         *taskList // the list that it is in; nil once finished
 	older, newer *task
 	children     taskList
-	holds        []*hold
-	room         [usualHolds]*hold // backs holds
+	leases       []*lease
+	room         [usualLeases]*lease // backs leases
 
 	attempt *attempt // nil for a goroutine
 	ctx     context.Context
+	flow    *Flow       // of an attempt under Open or Stream
 	claimed atomic.Bool // set by whoever takes the attempt: the caller of Hold, or discard
 }
 
 // A taskList is linked from its newest task back.
 type taskList struct{ newest *task }
 
-// A hold is a policy's release function, waiting for tasks to finish.
-type hold struct {
+// A lease is a policy's release function, waiting for tasks to finish.
+type lease struct {
 	release func()
 	tasks   int
 }
@@ -96,13 +97,13 @@ func (l *ledger) newTask() *task {
 	return new(task)
 }
 
-// newHold returns an unused hold. The caller holds l.mu.
-func (l *ledger) newHold() *hold {
-	if l.holdsTaken == usualHolds {
-		return new(hold)
+// newLease returns an unused lease. The caller holds l.mu.
+func (l *ledger) newLease() *lease {
+	if l.leasesTaken == usualLeases {
+		return new(lease)
 	}
-	l.holdsTaken++
-	return &l.firstHolds[l.holdsTaken-1]
+	l.leasesTaken++
+	return &l.firstLeases[l.leasesTaken-1]
 }
 
 // keep records an attempt if the call is a Hold.
@@ -140,7 +141,7 @@ func (l *ledger) tasksOf(branch *task) *taskList {
 func (l *ledger) add(t, branch *task) (swept bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t.ledger, t.number, t.holds = l, l.begun.Add(1), t.room[:0]
+	t.ledger, t.number, t.leases = l, l.begun.Add(1), t.room[:0]
 	t.list = l.tasksOf(branch)
 	if t.older, t.list.newest = t.list.newest, t; t.older != nil {
 		t.older.newer = t
@@ -154,14 +155,14 @@ func (l *ledger) add(t, branch *task) (swept bool) {
 func (l *ledger) postpone(release func(), branch *task, since uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var h *hold
+	var h *lease
 	for t := l.tasksOf(branch).newest; t != nil && t.number > since; t = t.older {
 		if h == nil {
-			h = l.newHold()
+			h = l.newLease()
 			h.release = release
 		}
 		h.tasks++
-		t.holds = append(t.holds, h)
+		t.leases = append(t.leases, h)
 	}
 	return h != nil
 }
@@ -207,8 +208,8 @@ func (t *task) discard() {
 func (t *task) finish() {
 	t.ledger.mu.Lock()
 	t.unlink()
-	due := slices.DeleteFunc(t.holds, func(h *hold) bool { h.tasks--; return h.tasks > 0 })
-	t.holds = nil
+	due := slices.DeleteFunc(t.leases, func(h *lease) bool { h.tasks--; return h.tasks > 0 })
+	t.leases = nil
 	t.ledger.mu.Unlock()
 	releaseAll(due)
 }
@@ -229,9 +230,9 @@ func (t *task) unlink() {
 }
 
 // releaseAll goes on even if a release panics.
-func releaseAll(holds []*hold) {
-	if len(holds) > 0 {
-		defer releaseAll(holds[1:])
-		holds[0].release()
+func releaseAll(leases []*lease) {
+	if len(leases) > 0 {
+		defer releaseAll(leases[1:])
+		leases[0].release()
 	}
 }

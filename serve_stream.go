@@ -9,8 +9,8 @@ import (
 
 // ServeStream is [Serve] for a handler that may turn into a long-lived stream.
 // When the handler calls streaming, the policies count the call as a success, so
-// that the rest of the stream is not taken for latency. As under [Hold], the
-// handler keeps its context and permits until it returns or that context ends.
+// that the rest of the stream is not taken for latency. The handler keeps
+// its context and permits until it returns, and a timeout still bounds the whole.
 // It may call streaming more than once, and from any goroutine. An error that it
 // returns afterwards reaches the caller, but not the policies.
 //
@@ -67,7 +67,7 @@ type servedStream struct {
 	policyErr   error
 	policyPanic *PanicError
 	comeBack    time.Duration
-	release     func()
+	held        *task // keeps the context and permits; may be nil
 }
 
 // The stage changes only once, from stageWorking to one of the others.
@@ -80,9 +80,8 @@ const (
 
 func (s *servedStream) runPolicies(ctx context.Context, policies []Policy) {
 	once := newRunOnce(s.attempt)
-	s.release = func() {}
 	guard(func() {
-		_, s.release, s.policyErr = Hold(ctx, once.attempt, nil, append(serverPolicies(policies), s)...)
+		_, s.held, s.policyErr = hold(ctx, once.attempt, nil, append(serverPolicies(policies), s))
 	}, func(p *PanicError) {
 		s.policyPanic, s.comeBack = p, once.close(s.policyErr)
 		close(s.judged)
@@ -92,7 +91,9 @@ func (s *servedStream) runPolicies(ctx context.Context, policies []Policy) {
 // awaitPolicies frees the permits, and passes on a panic from the policies' goroutine.
 func (s *servedStream) awaitPolicies() {
 	<-s.judged
-	s.release()
+	if s.held != nil {
+		s.held.finish()
+	}
 	ending{panicked: s.policyPanic}.resume()
 }
 

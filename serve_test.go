@@ -216,3 +216,17 @@ func TestAbandonedStreamHandlerKeepsItsPermitAndReportsItsPanic(t *testing.T) {
 		testkit.Equal(t, "events", seen.Names(), []string{timeout.EventExceeded, resilience.EventLatePanic})
 	})
 }
+
+func TestStreamingHandlerKeepsItsPermitUntilItReturns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := new(accountant)
+		_, _ = resilience.ServeStream(t.Context(), func(ctx context.Context, streaming func()) error {
+			streaming()
+			<-ctx.Done()
+			time.Sleep(time.Minute)
+			testkit.Equal(t, "permits held", a.held.Load(), 1)
+			return nil
+		}, timeout.New(time.Second), a)
+		a.check(t, resilience.KindAnswer)
+	})
+}

@@ -10,6 +10,9 @@
 // this package rather than [context.WithTimeout] around the call: a caller's own
 // short deadline says little about the dependency, and is not held against it.
 //
+// In a stream it bounds each wait, not the whole: first the wait for the first
+// item, and then each silence. See [resilience.Stream] and [WithIdle].
+//
 // A timeout only ends the context. For a function that ignores its context, see
 // [WithAbandon].
 package timeout
@@ -24,7 +27,8 @@ import (
 	"github.com/resilience/resilience/internal/check"
 )
 
-// EventExceeded reports a call that was cut off. Its attribute is timeout.
+// EventExceeded reports a call that was cut off, or a stream that was silent for
+// too long. Its attribute is timeout.
 const EventExceeded = "timeout.exceeded"
 
 // ErrExceeded matches the error of a call that a [Timeout] cut off. That error
@@ -36,13 +40,17 @@ var ErrExceeded = errors.New("timeout: exceeded")
 // A Timeout is a policy that gives the rest of the call a deadline. A success
 // that arrives after it is still returned as a success.
 type Timeout struct {
-	limit   time.Duration
-	abandon bool
-	cause   error // of the contexts that it ends
-	err     error
+	config
+	limit     time.Duration
+	cause     error // of the contexts that it ends
+	idleCause error // of the streams that it ends
+	err       error
 }
 
-type config struct{ abandon bool }
+type config struct {
+	abandon bool
+	idle    time.Duration
+}
 
 // An Option configures a [Timeout]. A nil Option does nothing.
 type Option func(*config)
@@ -57,13 +65,23 @@ type Option func(*config)
 // to the caller's variables.
 func WithAbandon() Option { return func(c *config) { c.abandon = true } }
 
+// WithIdle sets how long a stream may be silent after its first item. By default
+// that is as long as the wait for the first. With 0 this timeout sets no limit, as
+// suits a watch on something that seldom changes. d must not be negative. If a
+// stream is inside several timeouts, the shortest limit applies.
+func WithIdle(d time.Duration) Option { return func(c *config) { c.idle = d } }
+
 // New returns a timeout of d, which must be above 0.
 func New(d time.Duration, opts ...Option) *Timeout {
-	var c config
+	c := config{idle: max(d, 0)}
 	check.Apply(&c, opts)
 	var problems check.Problems
 	check.Require(&problems, d > 0, "New", d, "above 0")
-	return &Timeout{limit: d, abandon: c.abandon, cause: &exceededError{limit: d}, err: check.Err("timeout", &problems)}
+	check.Require(&problems, c.idle >= 0, "WithIdle", c.idle, "0 or more")
+	return &Timeout{
+		config: c, limit: d, err: check.Err("timeout", &problems),
+		cause: &exceededError{limit: d}, idleCause: &exceededError{limit: c.idle, idle: true},
+	}
 }
 
 // Err reports bad arguments to [New]. If there are any, every call is rejected.
@@ -72,6 +90,9 @@ func (t *Timeout) Err() error { return t.err }
 // Describe implements [resilience.Describer].
 func (t *Timeout) Describe() resilience.Description {
 	settings := []slog.Attr{slog.Duration("timeout", t.limit)}
+	if t.idle != t.limit {
+		settings = append(settings, slog.Duration("idle", t.idle))
+	}
 	if t.abandon {
 		settings = append(settings, slog.Bool("abandon", true))
 	}
@@ -91,10 +112,23 @@ func (t *Timeout) Run(parent context.Context, next resilience.Next) resilience.R
 	// The parent has the same cause if this Timeout also wraps an enclosing
 	// call and fired there. That one reports it.
 	if r.Err != nil && t.ended(ctx) && !t.ended(parent) {
-		r.Err = &exceededError{t.limit, r.Err}
-		t.report(parent, next, r.Err)
+		r.Err = &exceededError{limit: t.limit, err: r.Err}
+		report(parent, next, t.limit, r.Err)
+	}
+	if stream := r.Flow(); stream != nil {
+		t.limitSilence(parent, next, stream)
 	}
 	return r
+}
+
+func (t *Timeout) limitSilence(ctx context.Context, next resilience.Next, stream *resilience.Flow) {
+	stream.LimitIdle(t.idle, t.idleCause)
+	stream.OnEnd(func(r resilience.Result) resilience.Result {
+		if errors.Is(r.Err, t.idleCause) {
+			report(ctx, next, t.idle, r.Err)
+		}
+		return r
+	})
 }
 
 // ended reports whether t itself ended ctx.
@@ -102,11 +136,11 @@ func (t *Timeout) ended(ctx context.Context) bool {
 	return context.Cause(ctx) == t.cause //nolint:errorlint // a cause that only wraps it came from another call
 }
 
-func (t *Timeout) report(ctx context.Context, next resilience.Next, err error) {
+func report(ctx context.Context, next resilience.Next, limit time.Duration, err error) {
 	if next.Observed() {
 		next.Emit(ctx, resilience.Event{
 			Name: EventExceeded, Level: slog.LevelWarn, Message: "timeout exceeded", Err: err,
-			Attrs: []slog.Attr{slog.Duration("timeout", t.limit)},
+			Attrs: []slog.Attr{slog.Duration("timeout", limit)},
 		})
 	}
 }
@@ -115,11 +149,15 @@ func (t *Timeout) report(ctx context.Context, next resilience.Next, err error) {
 // cause as its error, so both must look like a deadline.
 type exceededError struct {
 	limit time.Duration
+	idle  bool // it was a silence in a stream
 	err   error
 }
 
 func (e *exceededError) Error() string {
 	msg := "timeout: exceeded " + e.limit.String()
+	if e.idle {
+		msg += " of silence"
+	}
 	if e.err == nil {
 		return msg
 	}
