@@ -18,10 +18,11 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/contrib/resiliencefleet"
+	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/ratelimit"
 )
 
-var server = flag.String("server", "127.0.0.1:16379", "the Valkey or Redis to measure on")
+var server = flag.String("server", testkit.ServerAddress("redis"), "the Valkey or Redis to measure on")
 
 // A counter is a go-redis hook that counts commands, or fails them all.
 type counter struct {

@@ -23,12 +23,13 @@ import (
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/contrib/resiliencefleet"
+	"github.com/resilience/resilience/internal/testkit"
 )
 
 const ms = time.Millisecond
 
 var (
-	server  = flag.String("server", "127.0.0.1:16379", "the real Valkey or Redis to test against")
+	server  = flag.String("server", testkit.ServerAddress("redis"), "the real Valkey or Redis to test against")
 	targets = flag.Bool("targets", false, "hold the real server to the figures too, which takes a quiet machine")
 
 	errBoom = errors.New("boom")

@@ -2,7 +2,7 @@
 // It creates the table example_visits in the database that DATABASE_URL names,
 // and drops it again. With the server of scripts/databases:
 //
-//	DATABASE_URL=postgres://resilience:resilience@127.0.0.1:15432/resilience go run ./examples/pgx
+//	DATABASE_URL=postgres://resilience:resilience@$(scripts/databases address postgres)/resilience go run ./examples/pgx
 package main
 
 import (

@@ -6,12 +6,13 @@ import (
 	"testing"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/resiliencesql"
 )
 
 var readOnlyTwin = map[string]engine{
-	"postgres": {server: "postgres_standby", addr: "127.0.0.1:15433"},
-	"mariadb":  {server: "mariadb_readonly", addr: "127.0.0.1:13307"},
+	"postgres": {server: "postgres_standby", addr: testkit.ServerAddress("postgres_standby")},
+	"mariadb":  {server: "mariadb_readonly", addr: testkit.ServerAddress("mariadb_readonly")},
 }
 
 // demoted returns d with a pool of several idle connections to a read-only

@@ -8,11 +8,12 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/resiliencesql"
 )
 
 // scripts/databases has its configuration.
-var pgbouncer = engine{server: "pgbouncer", addr: "127.0.0.1:16432"}
+var pgbouncer = engine{server: "pgbouncer", addr: testkit.ServerAddress("pgbouncer")}
 
 // pooled returns d with a pool that goes through PgBouncer, after replacing one
 // part of its data source name.

@@ -22,6 +22,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/resiliencesql"
 	"github.com/resilience/resilience/retry"
 )
@@ -43,9 +44,9 @@ type engine struct {
 const postgresDSN = "postgres://resilience:resilience@%s/resilience?sslmode=disable"
 
 var (
-	pgxEngine = engine{"pgx", "postgres", "127.0.0.1:15432", postgresDSN, "$1"}
-	pq        = engine{"postgres", "postgres", "127.0.0.1:15432", postgresDSN, "$1"}
-	mariadb   = engine{"mysql", "mariadb", "127.0.0.1:13306", "resilience:resilience@tcp(%s)/resilience", "?"}
+	pgxEngine = engine{"pgx", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1"}
+	pq        = engine{"postgres", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1"}
+	mariadb   = engine{"mysql", "mariadb", testkit.ServerAddress("mariadb"), "resilience:resilience@tcp(%s)/resilience", "?"}
 	sqlite    = engine{driver: "sqlite", dsn: "file:%s?_pragma=synchronous(off)", param: "?"}
 	mattn     = engine{driver: "sqlite3", dsn: "file:%s?_sync=off&_busy_timeout=0", param: "?"}
 
