@@ -3,7 +3,7 @@
 // any of them, service after random outages, and all of the policies under real
 // concurrency.
 //
-// The seed is fixed. To search further:
+// The seed is fixed, and -thorough draws many more cases from it. To search further:
 //
 //	go test -race ./proof -rapid.seed=0 -rapid.checks=100000 -run 'Breaker|Pipelines'
 //	go test ./proof -outages=1000 -run ComesBack

@@ -10,11 +10,30 @@ import (
 	"pgregory.net/rapid"
 )
 
-var errPlanned = errors.New("planned")
+var (
+	thorough = flag.Bool("thorough", false, "draw many more cases, and soak for longer")
 
-// TestMain changes rapid's defaults. The command line is parsed later, and wins.
+	errPlanned = errors.New("planned")
+)
+
+// The flags' values in an ordinary run, and with -thorough.
+var defaults = map[string]struct{ ordinary, thorough string }{
+	"rapid.seed":       {"1", "1"},
+	"rapid.nofailfile": {"true", "true"},
+	"rapid.checks":     {"500", "10000"},
+	"outages":          {"8", "100"},
+	"soak":             {"0s", "30s"},
+}
+
+// TestMain applies the defaults to the flags that the command line does not set.
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.nofailfile": "true"} {
+	flag.Parse()
+	flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })
+	for name, d := range defaults {
+		value := d.ordinary
+		if *thorough {
+			value = d.thorough
+		}
 		if err := flag.Set(name, value); err != nil {
 			log.Fatal(err)
 		}

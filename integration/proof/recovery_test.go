@@ -24,7 +24,7 @@ import (
 	"github.com/resilience/resilience/timeout"
 )
 
-var outages = flag.Uint64("outages", 30, "how many cases TestServiceComesBackAfterAnyFault draws")
+var outages = flag.Uint64("outages", 0, "how many cases TestServiceComesBackAfterAnyFault draws")
 
 const (
 	callLimit = time.Second

@@ -29,7 +29,7 @@ import (
 	"github.com/resilience/resilience/timeout"
 )
 
-var soakFor = flag.Duration("soak", 3*time.Second, "how long TestSoak runs, at least")
+var soakFor = flag.Duration("soak", 0, "how long TestSoak runs, at least")
 
 const (
 	soakCallers = 24
