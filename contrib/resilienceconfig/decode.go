@@ -17,6 +17,7 @@ const (
 	maxKeys      = 100_000
 	// No key or value needs more, and aliases could repeat a huge one.
 	maxScalarBytes = 256
+	maxQuoted      = 40 // characters of a bad value that an error repeats
 )
 
 // A decoder fills the settings structs from YAML's tree. The library's own
@@ -58,7 +59,7 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path, allowed string) {
 	}
 	switch {
 	case !strings.HasPrefix(n.ShortTag(), "!!"):
-		d.add(path, "has the tag %s: tags are not supported", quote(n.Tag, 40))
+		d.add(path, "has the tag %s: tags are not supported", fileText(quote(n.Tag, maxQuoted)))
 	case v.Kind() == reflect.Struct && n.Kind == yaml.MappingNode:
 		d.structure(n, v, path)
 	case v.Kind() == reflect.Map && n.Kind == yaml.MappingNode:
@@ -198,7 +199,8 @@ func resolve(n *yaml.Node) *yaml.Node {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
-func describe(n *yaml.Node) string {
+// describe returns an argument for a message: the kind of n, or its fileText.
+func describe(n *yaml.Node) any {
 	switch {
 	case n.Kind == yaml.MappingNode:
 		return "a mapping"
@@ -207,5 +209,5 @@ func describe(n *yaml.Node) string {
 	case isNull(n):
 		return "empty"
 	}
-	return quote(n.Value, 40)
+	return fileText(quote(n.Value, maxQuoted))
 }

@@ -39,8 +39,15 @@ func (e *Error) Error() string {
 type faults struct {
 	lines   map[string]int  // of the keys that the file has, by path; nil without a file
 	tainted map[string]bool // the paths with a fault at or below them
-	found   []*Error
+	found   []fault
 }
+
+// A fault is an Error in two wordings. The discreet one quotes no text from the
+// file, where a secret may have been pasted by mistake.
+type fault struct{ full, discreet Error }
+
+// fileText is an argument of a message that the discreet wording leaves out.
+type fileText string
 
 // add notes a fault at the line of path.
 func (f *faults) add(path, format string, args ...any) { f.addAt(f.lines[path], path, format, args...) }
@@ -55,19 +62,27 @@ func (f *faults) addAt(line int, path, format string, args ...any) {
 			f.tainted[path[:i]] = true
 		}
 	}
-	f.found = append(f.found, &Error{line, path, fmt.Sprintf(format, args...)})
+	full := fmt.Sprintf(format, args...)
+	for i, arg := range args {
+		if _, ok := arg.(fileText); ok {
+			args[i] = `"..."`
+		}
+	}
+	f.found = append(f.found, fault{Error{line, path, full}, Error{line, path, fmt.Sprintf(format, args...)}})
 }
 
-func (f *faults) err() error {
-	slices.SortStableFunc(f.found, func(a, b *Error) int { return cmp.Compare(a.Line, b.Line) })
-	var all []error
+// errs joins the faults, in each wording. Both are nil if there are none.
+func (f *faults) errs() (full, discreet error) {
+	slices.SortStableFunc(f.found, func(a, b fault) int { return cmp.Compare(a.full.Line, b.full.Line) })
+	var fulls, discreets []error
 	for _, e := range f.found[:min(len(f.found), maxFaults)] {
-		all = append(all, e)
+		fulls, discreets = append(fulls, &e.full), append(discreets, &e.discreet)
 	}
-	if more := len(f.found) - maxFaults; more > 0 {
-		all = append(all, &Error{Message: fmt.Sprintf("and %d more faults", more)})
+	if n := len(f.found) - maxFaults; n > 0 {
+		more := &Error{Message: fmt.Sprintf("and %d more faults", n)}
+		fulls, discreets = append(fulls, more), append(discreets, more)
 	}
-	return errors.Join(all...)
+	return errors.Join(fulls...), errors.Join(discreets...)
 }
 
 // join adds key to a path. It quotes a key that could be misread, so no two keys

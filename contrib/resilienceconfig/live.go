@@ -1,10 +1,12 @@
 package resilienceconfig
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/keyed"
@@ -19,6 +21,8 @@ type live struct {
 	single *instance          // nil for a template
 	keys   *keyed.Set[string] // nil unless it is a template
 
+	fromFile resilience.Policy // whichever of the two it has
+
 	named   *resilience.Pipeline // the above, amid what the program added
 	wrapped *resilience.Pipeline // named, inside the wrappers
 }
@@ -26,18 +30,17 @@ type live struct {
 func (r *Registry) newLive(name string, p Pipeline) (*live, error) {
 	l := &live{registry: r, name: name}
 	l.plan.Store(r.plan(name, p))
-	var fromFile resilience.Policy
 	var err error
 	if p.Keyed != nil {
 		l.keys = keyed.New(l.forKey, p.Keyed.options()...)
-		fromFile = l.keys
+		l.fromFile = l.keys
 	} else {
 		if l.single, err = l.newInstance(name); err != nil {
 			return nil, err
 		}
-		fromFile = l.single
+		l.fromFile = l.single
 	}
-	if l.named, err = r.surround(name, fromFile); err != nil {
+	if l.named, err = r.surround(name, l); err != nil {
 		return nil, l.fault(err)
 	}
 	l.wrapped = l.named
@@ -49,6 +52,24 @@ func (r *Registry) newLive(name string, p Pipeline) (*live, error) {
 		}
 	}
 	return l, nil
+}
+
+// Run implements [resilience.Policy].
+func (l *live) Run(ctx context.Context, next resilience.Next) resilience.Result {
+	return l.fromFile.Run(ctx, next)
+}
+
+// Policies implements [resilience.Composite].
+func (l *live) Policies() []resilience.Policy { return []resilience.Policy{l.fromFile} }
+
+// SettingsError is [Registry.Err] for the debug page, which finds it with
+// [resilience.Walk]. It also says since when reloads have been refused. The error
+// names lines and keys, and repeats no text that could not be read as a value.
+func (l *live) SettingsError() (since time.Time, err error) {
+	if refused := l.registry.refusal.Load(); refused != nil {
+		return refused.since, refused.discreet
+	}
+	return time.Time{}, nil
 }
 
 // surround puts the program's additions around the file's policies. They are in

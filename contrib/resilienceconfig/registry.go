@@ -1,6 +1,7 @@
 package resilienceconfig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/resilience/resilience"
 )
@@ -20,7 +22,8 @@ type Registry struct {
 	mu       sync.Mutex // held for a whole reload; calls do not take it
 	settings Settings
 	inUse    map[string]*live
-	refused  error
+
+	refusal atomic.Pointer[refusal] // nil unless the latest reload was refused
 
 	endedLine atomic.Bool // the last good file did
 }
@@ -60,7 +63,8 @@ func newRegistry(s Settings, f *faults, opts []Option) (*Registry, error) {
 	}
 	f.validate(s, &r.config)
 	r.checkNeeded(s, f)
-	all := []error{r.err, f.err()}
+	inSettings, _ := f.errs()
+	all := []error{r.err, inSettings}
 	for _, name := range append([]string{All}, r.named...) {
 		if _, err := r.surround(name); err != nil {
 			all = append(all, fmt.Errorf("resilienceconfig: the program's options for %q: %w", name, err))
@@ -125,7 +129,24 @@ func (r *Registry) Settings() Settings {
 // Err returns why the latest reload was refused, or nil if it was applied. Alert
 // on it: the program is then running on settings that a restart would not load.
 func (r *Registry) Err() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.refused
+	if refused := r.refusal.Load(); refused != nil {
+		return refused.full
+	}
+	return nil
+}
+
+// A refusal is why the settings in force are not the latest ones.
+type refusal struct {
+	since          time.Time // of the first of the refusals in a row
+	full, discreet error
+}
+
+// settle records how a reload ended. With nil errors, it was applied.
+func (r *Registry) settle(full, discreet error) {
+	if full == nil {
+		r.refusal.Store(nil)
+		return
+	}
+	first := cmp.Or(r.refusal.Load(), &refusal{since: time.Now()})
+	r.refusal.Store(&refusal{first.since, full, cmp.Or(discreet, full)})
 }

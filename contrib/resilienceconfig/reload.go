@@ -66,9 +66,10 @@ func (r *Registry) reload(s Settings, f *faults) error {
 func (r *Registry) replace(s Settings, f *faults) (notices []notice, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	defer func() { r.refused = err }()
 	r.checkNeeded(s, f)
-	if err := f.err(); err != nil {
+	err, discreet := f.errs()
+	defer func() { r.settle(err, discreet) }()
+	if err != nil {
 		return nil, err
 	}
 

@@ -22,14 +22,15 @@ func (t *Template) ForHost(req *http.Request) resilience.Policy {
 	return t.For(resiliencehttp.Host(req.URL))
 }
 
+// A bound is the policy of one key. It has the SettingsError of its template.
 type bound struct {
-	live *live
-	key  string
+	*live
+	key string
 }
 
 func (b *bound) Run(ctx context.Context, next resilience.Next) resilience.Result {
-	return b.live.wrapped.Run(b.live.keys.WithKey(ctx, b.key), next)
+	return b.wrapped.Run(b.keys.WithKey(ctx, b.key), next)
 }
 
 // Policies lets [resilience.Walk] reach the key's instance.
-func (b *bound) Policies() []resilience.Policy { return []resilience.Policy{b.live.keys.For(b.key)} }
+func (b *bound) Policies() []resilience.Policy { return []resilience.Policy{b.keys.For(b.key)} }

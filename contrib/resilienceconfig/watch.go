@@ -66,9 +66,7 @@ func (r *Registry) reloadFrom(file reading) {
 		_ = r.Reload(file.data) // it logs a refusal
 		return
 	}
-	r.mu.Lock()
-	r.refused = file.err
-	r.mu.Unlock()
+	r.settle(file.err, nil)
 	r.logRejected(file.err)
 }
 

@@ -3,10 +3,12 @@ package resilienceconfig_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/contrib/resilienceconfig"
 )
 
@@ -81,6 +83,53 @@ func TestWatchKeepsTheLastGoodSettings(t *testing.T) {
 				time.Sleep(time.Second)
 				check(t, f.Err())
 				equal(t, "timeout once mended", f.timeout(), 2*time.Second)
+			})
+		})
+	}
+}
+
+// A settingsReporter is what the debug page looks for among a pipeline's policies.
+type settingsReporter interface {
+	resilience.Policy
+	SettingsError() (since time.Time, err error)
+}
+
+func TestPipelinesReportARefusedFileUntilAGoodOneLoads(t *testing.T) {
+	for name, tc := range map[string]struct {
+		keys   string
+		policy func(*fixture) resilience.Policy
+	}{
+		"pipeline":            {"", func(f *fixture) resilience.Policy { return must(f.Pipeline("p")) }},
+		"template, no keys":   {"keyed: {},", func(f *fixture) resilience.Policy { return must(f.Template("p")).Instances() }},
+		"one key of template": {"keyed: {},", func(f *fixture) resilience.Policy { return must(f.Template("p")).For("k") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			watch(t, tc.keys, func(t *testing.T, f *fixture, path string) {
+				reporters := find[settingsReporter](tc.policy(f))
+				if len(reporters) != 1 {
+					t.Fatalf("found %d policies with the method", len(reporters))
+				}
+				saved := time.Now()
+				check(t, write(path, file(tc.keys+"timeout: hunter2")))
+				time.Sleep(time.Minute)
+				since, err := reporters[0].SettingsError()
+				mentions(t, err, "line 2: pipelines.p.timeout", "must be a duration")
+				mentions(t, f.Err(), "hunter2")
+				if strings.Contains(err.Error(), "hunter2") || since.Before(saved) || since.Sub(saved) > time.Second {
+					t.Errorf("got %v, since %v after the save", err, since.Sub(saved))
+				}
+
+				check(t, os.Remove(path))
+				time.Sleep(time.Minute)
+				still, err := reporters[0].SettingsError()
+				mentions(t, err, "no such file")
+				equal(t, "since, after a second refusal", still, since)
+
+				check(t, write(path, file(tc.keys)))
+				time.Sleep(time.Second)
+				since, err = reporters[0].SettingsError()
+				check(t, err)
+				equal(t, "since, once mended", since, time.Time{})
 			})
 		})
 	}
