@@ -48,20 +48,39 @@ func (b *Breaker) run(ctx context.Context, next resilience.Next, p Permit) resil
 	returned := false
 	defer func() {
 		if !returned { // a panic or Goexit
-			b.emitChange(ctx, next, b.record(p, report{}), nil)
+			b.emitChange(ctx, next, b.record(p, report{slow: b.slow(p)}), nil)
 		}
 	}()
 	r := next.Run(ctx)
 	returned = true
 
-	if v := r.Verdict(); r.Err != nil || !b.ignores(v) {
-		rep := report{Verdict: v, notNow: r.Throttled()}
+	if flow := r.Flow(); flow != nil {
+		b.follow(ctx, next, p, flow)
+	} else if v := r.Verdict(); r.Err != nil || !b.ignores(v) {
+		rep := report{Verdict: v, notNow: r.Kind() == resilience.KindThrottled, slow: b.slow(p)}
 		rep.unanswered = v.Outcome == resilience.Inconclusive && r.Ran() && cutOff(ctx, next, r.Err)
 		if c := b.record(p, rep); c.happened() {
 			b.emitChange(ctx, next, c, r.Err)
 		}
 	}
 	return r
+}
+
+// follow counts a stream that has started when it ends. Only the wait for its
+// first item can make it slow.
+func (b *Breaker) follow(ctx context.Context, next resilience.Next, p Permit, flow *resilience.Flow) {
+	slow := b.slow(p)
+	flow.OnEnd(func(r resilience.Result) resilience.Result {
+		rep := report{Verdict: r.Verdict(), notNow: r.Kind() == resilience.KindThrottled, slow: slow}
+		b.emitChange(ctx, next, b.record(p, rep), r.Err)
+		return r
+	})
+}
+
+// slow reports whether the call has taken longer than [WithSlowCalls] allows.
+func (b *Breaker) slow(p Permit) bool {
+	rules := b.rules.Load()
+	return rules.slowRate > 0 && b.elapsed()-p.start > rules.slowerThan
 }
 
 // cutOff reports whether a call ended because its caller left or its time ran
@@ -149,9 +168,7 @@ func (b *Breaker) record(p Permit, r report) change {
 	if r.Outcome == resilience.Inconclusive && !r.unanswered && p.ticket.kind == ordinary {
 		return change{} // nothing to give back; under overload most calls end here
 	}
-	rules := b.rules.Load()
-	r.slow = rules.slowRate > 0 && b.elapsed()-p.start > rules.slowerThan
-	if r.Outcome == resilience.Success && !r.slow && (!r.notNow || !rules.adaptive) &&
+	if r.Outcome == resilience.Success && !r.slow && (!r.notNow || !b.rules.Load().adaptive) &&
 		(gate(b.gate.Load())&gateIdle != 0 || b.countSuccess(p.ticket)) {
 		return change{}
 	}

@@ -60,7 +60,7 @@ var errReported = errors.New("circuit: reported through a permit")
 
 func (b *Breaker) done(p Permit, v resilience.Verdict) {
 	r := resilience.Result{Err: errReported}.WithVerdict(v)
-	b.announceChange(b.record(p, report{Verdict: v, notNow: r.Throttled()}))
+	b.announceChange(b.record(p, report{Verdict: v, notNow: r.Kind() == resilience.KindThrottled, slow: b.slow(p)}))
 }
 
 // freeOnPanic runs a user's callbacks, and gives up p if they do not return.
