@@ -1,0 +1,150 @@
+package balance
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// forgetTime is the time constant with which an idle endpoint's record fades.
+	// If shorter, a dead endpoint is tried, and fails a call, more often. If longer,
+	// one that has recovered waits longer for its share.
+	forgetTime = 2 * time.Second
+	// Each result moves a mean at least this far toward itself. If larger, chance
+	// makes a healthy endpoint look bad. If smaller, more calls meet a new fault.
+	latencyWeight = 0.1
+	failureWeight = 0.04
+
+	// An endpoint is failing from this share of failures, and is reported as
+	// recovered below recoveredShare. The gap keeps the log quiet.
+	failingShare   = 0.15
+	recoveredShare = 0.05
+	// The cost is divided by (1 + failureSlack - failure share) to the power of
+	// failurePower. With a lower power, an endpoint that fails at once wins by
+	// having nothing in flight. The slack keeps dead endpoints comparable.
+	failurePower = 4
+	failureSlack = 0.02
+
+	// A stream proves its endpoint healthy once it has lasted twice as long as
+	// recent failures took, and at least minProof. Each new failure shortens the
+	// record of the longest by failureFade, so that one outlier does not stay.
+	minProof    = 250 * time.Millisecond
+	failureFade = 0.9
+
+	// shareTime is the time constant of an endpoint's share, which only people read.
+	shareTime = 10 * time.Second
+)
+
+// A mean is a moving average in which a sample counts for more the longer it has
+// been since the last one. So one probe can undo a stale record.
+type mean struct {
+	value float64
+	at    time.Time
+}
+
+// fade returns the part that is left, at now, of something recorded at then.
+func fade(then, now time.Time, constant time.Duration) float64 {
+	return math.Exp(-float64(max(now.Sub(then), 0)) / float64(constant))
+}
+
+func (m *mean) add(now time.Time, sample, leastWeight float64) {
+	m.value += max(leastWeight, 1-fade(m.at, now, forgetTime)) * (sample - m.value)
+	m.at = now
+}
+
+// health is what is known about one endpoint. It has no lock and no clock.
+type health struct {
+	latency  mean // in nanoseconds; 0 until it is known
+	failures mean // a share
+	inFlight int
+
+	// trial is the attempt that will next say how the endpoint is, or nil if it is
+	// idle. The record does not fade meanwhile, or an endpoint that hangs would
+	// look better the longer it hung.
+	trial          *try
+	longestFailure time.Duration
+
+	asideUntil time.Time
+	reported   bool // as failing
+
+	attempts   float64 // faded by shareTime
+	attemptsAt time.Time
+}
+
+// A try is one attempt, as its endpoint's health sees it.
+type try struct {
+	start     time.Time
+	streaming bool // its first item has come
+}
+
+func (h *health) begin(now time.Time, t *try) {
+	t.start = now
+	h.inFlight++
+	if h.trial == nil {
+		h.trial = t
+	}
+}
+
+func (h *health) end(t *try) {
+	h.inFlight--
+	if h.trial == t {
+		h.trial = nil
+	}
+}
+
+func (h *health) countAttempt(now time.Time) {
+	h.attempts, h.attemptsAt = h.recentAttempts(now)+1, now
+}
+
+func (h *health) recentAttempts(now time.Time) float64 {
+	return h.attempts * fade(h.attemptsAt, now, shareTime)
+}
+
+func (h *health) succeed(now time.Time) { h.failures.add(now, 0, failureWeight) }
+
+func (h *health) fail(now time.Time, took time.Duration) {
+	h.failures.add(now, 1, failureWeight)
+	h.longestFailure = max(took, time.Duration(float64(h.longestFailure)*failureFade))
+}
+
+// settle counts a trial stream as a success if it has outlived recent failures,
+// since it may never end.
+func (h *health) settle(now time.Time) {
+	if t := h.trial; t != nil && t.streaming && now.Sub(t.start) > max(2*h.longestFailure, minProof) {
+		h.trial = nil
+		h.succeed(now)
+	}
+}
+
+// remembered returns how much of m still counts.
+func (h *health) remembered(now time.Time, m mean) float64 {
+	if h.trial != nil {
+		now = h.trial.start
+	}
+	return fade(m.at, now, forgetTime)
+}
+
+func (h *health) failureShare(now time.Time) float64 {
+	return h.failures.value * h.remembered(now, h.failures)
+}
+
+func (h *health) failing() bool { return h.failures.value >= failingShare }
+
+// usable reports whether the endpoint is not failing, or is due for a probe.
+func (h *health) usable(now time.Time) bool {
+	return !h.failing() || h.trial == nil && h.failureShare(now) < failingShare
+}
+
+// cost is how bad a choice the endpoint is. Usual is the latency of all of them.
+//
+// A latency fades to half the usual one, so that an idle endpoint is tried. If it
+// faded to 0, or a new endpoint started there, no number of calls in flight could
+// outweigh that, and one endpoint would get a whole burst.
+func (h *health) cost(now time.Time, usual float64) float64 {
+	latency := max(usual/2, 1)
+	if known := h.latency.value; known > 0 {
+		latency = min(latency, known)
+		latency += (known - latency) * h.remembered(now, h.latency)
+	}
+	return latency * float64(h.inFlight+1) / math.Pow(1+failureSlack-h.failureShare(now), failurePower)
+}
