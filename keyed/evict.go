@@ -1,7 +1,9 @@
 package keyed
 
 import (
+	"cmp"
 	"math"
+	"slices"
 
 	"github.com/resilience/resilience"
 )
@@ -71,19 +73,39 @@ func (s *Set[K]) evict(e *entry[K]) {
 
 // trim evicts the keys that a lowered limit has no room for, as far as it can.
 func (s *Set[K]) trim() {
-	for v := (victim[K]{}); s.evictIfOver(v); {
-		if v, _ = s.findVictim(); v.entry == nil {
+	for s.evictIfOver() {
+		switch v, _ := s.findVictim(); {
+		case v.entry == nil:
 			return
+		case v.class == healthy:
+			s.evictIfOver(v)
+		default: // only degraded keys are left, and one search for each would take long
+			s.evictIfOver(s.rank(degraded)...)
 		}
 	}
 }
 
-// evictIfOver evicts v if there are too many keys, and reports whether there still are.
-func (s *Set[K]) evictIfOver(v victim[K]) bool {
+// rank inspects every entry of a class, and returns those that may be evicted, in
+// the order in which they should be.
+func (s *Set[K]) rank(c class) (victims []victim[K]) {
+	for range s.count(c) {
+		if v, ok := s.inspect(c); ok && v.class != busy {
+			victims = append(victims, v)
+		}
+	}
+	slices.SortFunc(victims, func(a, b victim[K]) int { return cmp.Or(cmp.Compare(a.class, b.class), cmp.Compare(a.used, b.used)) })
+	return victims
+}
+
+// evictIfOver evicts victims while there are too many keys, and reports whether
+// there still are.
+func (s *Set[K]) evictIfOver(victims ...victim[K]) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.entries) > s.maxKeys && v.untouched() {
-		s.evict(v.entry)
+	for _, v := range victims {
+		if len(s.entries) > s.maxKeys && v.untouched() {
+			s.evict(v.entry)
+		}
 	}
 	return len(s.entries) > s.maxKeys
 }

@@ -274,6 +274,30 @@ func TestLowerLimitEvictsWhatItCanAndTheRestLater(t *testing.T) {
 	testkit.Equal(t, "keys once some have recovered", keys(f.Set), []int{4, 9})
 }
 
+func TestCuttingTheLimitAsksEachKeyOnlyAFewTimes(t *testing.T) {
+	const keys = 2000
+	f := newFleet(t, slices.Repeat([]byte("d"), keys))
+	testkit.Matches(t, f.Reconfigure(nil, keyed.WithMaxKeys(2)), nil)
+	var left []int
+	for key := range f.All() {
+		left = append(left, key)
+	}
+	slices.Sort(left)
+	testkit.Equal(t, "the most recently used", left, []int{keys - 2, keys - 1})
+	if f.asked > 3*keys {
+		t.Errorf("asked %d times for a status", f.asked)
+	}
+}
+
+func TestCuttingTheLimitEvictsRecoveredKeysBeforeDegradedOnes(t *testing.T) {
+	f := newFleet(t, append(slices.Repeat([]byte("b"), 200), 'd', 'd'))
+	mustCall(t, f.For(1000)) // which sets every key aside, and evicts one that is degraded
+	f.states[150], f.states[199] = 'h', 'h'
+	testkit.Matches(t, f.Reconfigure(nil, keyed.WithMaxKeys(199)), nil)
+	_, kept := f.Get(201)
+	testkit.Equal(t, "the degraded key is kept", kept, true)
+}
+
 func TestReconfigureMakesOnlyLaterKeysAnew(t *testing.T) {
 	s := keyed.New(breaker[int])
 	trip(s.For(1))

@@ -91,7 +91,10 @@ func (s *Set[K]) Reconfigure(newPolicy func(key K) resilience.Policy, opts ...Op
 		s.newPolicy = newPolicy
 	}
 	s.mu.Unlock()
-	s.trim()
+	if s.evictIfOver() {
+		s.rank(busy) // those that have recovered go before any degraded key
+		s.trim()
+	}
 	return nil
 }
 
