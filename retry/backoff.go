@@ -1,7 +1,6 @@
 package retry
 
 import (
-	"math"
 	"math/rand/v2"
 	"reflect"
 	"time"
@@ -21,7 +20,7 @@ type Backoff func(attempt int) time.Duration
 // coming back together. [WithBackoff] requires 0 <= base <= limit.
 func Exponential(base, limit time.Duration) Backoff {
 	if base < 0 || limit < base {
-		return badBackoff{"Exponential", base.String() + ", " + limit.String(), "0 <= base <= limit"}.wait
+		return badExponential
 	}
 	return func(attempt int) time.Duration {
 		ceiling := limit
@@ -35,37 +34,21 @@ func Exponential(base, limit time.Duration) Backoff {
 // Constant always waits d. [WithBackoff] requires it to be 0 or more.
 func Constant(d time.Duration) Backoff {
 	if d < 0 {
-		return badBackoff{"Constant", d.String(), "0 or more"}.wait
+		return badConstant
 	}
 	return func(int) time.Duration { return d }
 }
 
 func defaultBackoff() Backoff { return Exponential(100*time.Millisecond, 5*time.Second) }
 
-// A badBackoff is what Exponential and Constant return for bad arguments. A
-// Backoff is a func and cannot hold an error, so WithBackoff recognises this one
-// and calls it with askProblem, at which it panics with the details.
-type badBackoff struct{ call, args, want string }
+// badExponential and badConstant are returned for bad arguments, since a Backoff
+// cannot hold an error. They wait, so that a retry that wraps one does not spin.
+func badExponential(attempt int) time.Duration { return defaultBackoff()(attempt) }
+func badConstant(attempt int) time.Duration    { return defaultBackoff()(attempt) }
 
-const askProblem = math.MinInt + 1
-
-func (b badBackoff) wait(attempt int) time.Duration {
-	if attempt == askProblem {
-		panic(b)
-	}
-	// Wrapped in a user's Backoff it cannot be reported, and must not spin.
-	return defaultBackoff()(attempt)
-}
-
-// checkBackoff recognises a badBackoff by its code pointer, so that a user's own,
-// which may have state, is never called here.
+// checkBackoff reports those two. It never calls b, which may be a user's and have state.
 func checkBackoff(problems *check.Problems, b Backoff) {
-	if reflect.ValueOf(b).Pointer() != reflect.ValueOf(badBackoff{}.wait).Pointer() {
-		return
-	}
-	defer func() {
-		bad, _ := recover().(badBackoff)
-		check.Require(problems, false, "WithBackoff", bad.call+"("+bad.args+")", bad.want)
-	}()
-	b(askProblem)
+	is := func(f Backoff) bool { return reflect.ValueOf(b).Pointer() == reflect.ValueOf(f).Pointer() }
+	check.Require(problems, !is(badExponential), "WithBackoff", "Exponential(base, limit)", "0 <= base <= limit")
+	check.Require(problems, !is(badConstant), "WithBackoff", "Constant(d)", "0 or more")
 }

@@ -241,9 +241,8 @@ func TestBadOptions(t *testing.T) {
 	for want, opt := range map[string]retry.Option{
 		"WithMaxAttempts(0): must be at least 1":                               retry.WithMaxAttempts(0),
 		"WithBackoff(nil): must be non-nil":                                    retry.WithBackoff(nil),
-		"WithBackoff(Constant(-1ns)): must be 0 or more":                       every(-1),
-		"WithBackoff(Exponential(-1ns, 1s)): must be 0 <= base <= limit":       retry.WithBackoff(retry.Exponential(-1, time.Second)),
-		"WithBackoff(Exponential(2ns, 1ns)): must be 0 <= base <= limit":       retry.WithBackoff(retry.Exponential(2, 1)),
+		"WithBackoff(Constant(d)): must be 0 or more":                          every(-1),
+		"WithBackoff(Exponential(base, limit)): must be 0 <= base <= limit":    retry.WithBackoff(retry.Exponential(2, 1)),
 		"WithMaxRetryAfter(-1ns): must be 0 or more":                           retry.WithMaxRetryAfter(-1),
 		"WithBudget(nil): must be non-nil":                                     retry.WithBudget(nil),
 		"WithBudget: NewBudget ratio(NaN): must be finite, and 0 or more":      retry.WithBudget(retry.NewBudget(math.NaN(), 0, 1)),
