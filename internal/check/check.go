@@ -11,13 +11,24 @@ import (
 
 // Problems collects what is wrong with one constructor's arguments.
 // A package keeps one in its config.
-type Problems struct{ found []string }
+type Problems struct{ found []optionError }
+
+// An optionError is one bad argument or option.
+type optionError struct{ pkg, call, value, want string }
+
+func (e *optionError) Error() string {
+	return fmt.Sprintf("%s: %s(%s): must be %s", e.pkg, e.call, e.value, e.want)
+}
+
+// BadOption gives the error's parts to code that words it anew, as the settings
+// loader does. That is in another module, so the signature must not change.
+func (e *optionError) BadOption() (option, value, want string) { return e.call, e.value, e.want }
 
 // Require notes a problem unless ok. The call is written as the user wrote
 // it, and want completes the sentence "must be ...".
 func Require[V any](p *Problems, ok bool, call string, value V, want string) {
 	if !ok {
-		p.found = append(p.found, fmt.Sprintf("%s(%v): must be %s", call, value, want))
+		p.found = append(p.found, optionError{call: call, value: fmt.Sprint(value), want: want})
 	}
 }
 
@@ -32,7 +43,8 @@ func NotNil[V any](p *Problems, call string, value V) bool {
 func Err(pkg string, p *Problems) error {
 	all := make([]error, len(p.found))
 	for i, problem := range p.found {
-		all[i] = errors.New(pkg + ": " + problem)
+		problem.pkg = pkg
+		all[i] = &problem
 	}
 	return errors.Join(all...)
 }
