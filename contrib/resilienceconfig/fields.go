@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"math"
 	"reflect"
-	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -21,17 +21,21 @@ type field struct {
 	key string
 }
 
-func fieldsOf(t reflect.Type) []field {
-	var fields []field
-	for f := range t.Fields() {
-		fields = append(fields, field{f, f.Tag.Get("yaml")})
+// knownFields saves a file of many pipelines from listing the same fields for each.
+var knownFields sync.Map // of reflect.Type to []field
+
+func fieldsOf(t reflect.Type) (fields []field) {
+	if known, ok := knownFields.Load(t); ok {
+		return known.([]field)
 	}
+	for f := range t.Fields() {
+		fields = append(fields, field{f, strings.TrimSuffix(f.Tag.Get("yaml"), ",omitempty")})
+	}
+	knownFields.Store(t, fields)
 	return fields
 }
 
-func (f field) is(what string) bool {
-	return slices.Contains(strings.Split(f.Tag.Get("is"), ","), what)
-}
+func (f field) is(what string) bool { return strings.Contains(f.Tag.Get("is"), what) }
 
 // valueType is the field's type without the pointer that makes it optional.
 func (f field) valueType() reflect.Type {

@@ -6,5 +6,6 @@ import _ "embed"
 var schema string
 
 // Schema returns the JSON Schema of the file, with which editors complete and
-// check it. It cannot tell every conflict between options, as [Parse] does.
+// check it. Unlike [Parse], it cannot compare two values, such as a backoff's base
+// and limit.
 func Schema() string { return schema }
