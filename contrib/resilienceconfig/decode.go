@@ -170,7 +170,11 @@ func setScalar(v reflect.Value, text string) (ok bool) {
 	if len(text) > maxScalarBytes {
 		return false
 	}
-	switch number, err := strconv.ParseFloat(text, 64); {
+	number, err := strconv.ParseFloat(text, 64)
+	if whole, notWhole := strconv.ParseInt(text, 0, 64); err != nil && notWhole == nil {
+		number, err = float64(whole), nil // 0x20 or 0o40
+	}
+	switch {
 	case v.Type() == durationType:
 		d, err := time.ParseDuration(text)
 		v.SetInt(int64(d))

@@ -10,6 +10,8 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"go.yaml.in/yaml/v4"
+
 	"github.com/resilience/resilience/contrib/resilienceconfig"
 )
 
@@ -67,7 +69,7 @@ func TestBadValuesAreRefused(t *testing.T) {
 		"circuit: {failure_threshold: 1e99}": "failure_threshold: is \"1e99\": must be a whole number above 0, and below 2^31",
 		"circuit: {failure_rate: 50%}":       `failure_rate: is "50%"`,
 		"circuit: {failure_rate: NaN}":       "failure_rate: is NaN",
-		"circuit: {adaptive: true, failure_threshold: 3}":   "failure_threshold",
+		"circuit: {adaptive: true, failure_threshold: 3}":   "failure_threshold: must not be used with adaptive",
 		"circuit: {shared: true}":                           "circuit.shared: must be false",
 		"bulkhead: 32":                                      "such as {max_concurrent: ...}",
 		"bulkhead: {max_concurrent: 1, max_queue: -1}":      "max_queue: is -1: must be a whole number of 0 or more",
@@ -93,27 +95,33 @@ func TestBadFilesAreRefused(t *testing.T) {
 		fmt.Fprintf(&manyFaults, "key%d: 1\n", i)
 	}
 	for name, tc := range map[string]struct{ text, want string }{
-		"empty":          {"", "the file is empty"},
-		"only comments":  {"# nothing\n---\n", "the file is empty"},
-		"not a mapping":  {"hello", `line 1: is "hello": must be a mapping with the key pipelines`},
-		"no pipelines":   {"version: 1", "line 1: pipelines: is missing"},
-		"cut at a colon": {"pipelines:\n", "line 1: pipelines: is empty"},
-		"cut JSON":       {"{\"pipelines\":\n {\"p\": {", "not valid YAML or JSON"},
-		"tab":            {"pipelines:\n\tp: {}", "line 2 has a tab"},
-		"no-break space": {"version:\u00a01\npipelines: {}", "line 1 has a no-break space"},
-		"fence":          {"```yaml\npipelines: {}\n```", "line 1 has a Markdown fence"},
-		"JSON comment":   {"// why\n{\n\"pipelines\": {}}", "line 1 has a comment"},
-		"two documents":  {"pipelines: {}\n---\npipelines: {}", "line 2: a second document"},
-		"repeated name":  {`{"pipelines": {"p": {}, "p": {}}}`, "pipelines.p: repeated key"},
-		"version 0":      {"version: 0\npipelines: {}", "version: is 0: must be 1"},
-		"later version":  {"version: 2\nnovelty: 1", "line 1: version: is 2, and this release reads only version 1"},
-		"bad name":       {`pipelines: {"a\nb": {}}`, `pipelines."a\nb": the name must be`},
-		"large":          {"pipelines: {}\n#" + strings.Repeat(" ", 1<<20), "larger than 1 MiB"},
-		"deep":           {"x-a: " + strings.Repeat("[", 100_000), "depth"},
-		"alias bomb":     {laughs.String() + "pipelines: {p: *a19}", "more than 100000 keys once aliases are expanded"},
-		"alias cycle":    {"pipelines: {p: &p {<<: *p}}", "merges itself"},
-		"huge alias":     {"x-a: &a " + strings.Repeat("k", 1<<19) + "\npipelines: {" + strings.Repeat("*a : *a, ", 20_000) + "}", "must be a short name"},
-		"many faults":    {manyFaults.String(), "and 51 more faults"},
+		"empty":                   {"", "the file is empty"},
+		"only comments":           {"# nothing\n---\n", "the file is empty"},
+		"not a mapping":           {"hello", `line 1: is "hello": must be a mapping with the key pipelines`},
+		"no pipelines":            {"version: 1", "line 1: pipelines: is missing"},
+		"cut at a colon":          {"pipelines:\n", "line 1: pipelines: is empty"},
+		"cut JSON":                {"{\"pipelines\":\n {\"p\": {", "not valid YAML or JSON"},
+		"tab":                     {"pipelines:\n\tp: {}", "line 2 has a tab"},
+		"no-break space":          {"version:\u00a01\npipelines: {}", "line 1 has a no-break space"},
+		"fence":                   {"```yaml\npipelines: {}\n```", "line 1 has a Markdown fence"},
+		"JSON comment":            {"// why\n{\n\"pipelines\": {}}", "line 1 has a comment"},
+		"trailing comment":        {"{\"pipelines\": {}} // why", "line 1 has a comment"},
+		"Latin-1":                 {"pipelines: {}\n# caf\xe9 au lait", "line 2 has bytes that are not UTF-8"},
+		"UTF-16 without a mark":   {inUTF16("pipelines: {}")[2:], "line 1 has bytes that are not UTF-8"},
+		"half a pair":             {"pipelines:\n  \"\\ud83d\": {}", "line 2: not valid YAML or JSON: found invalid Unicode character escape"},
+		"YAML 2":                  {"%YAML 2.0\n---\npipelines: {}", "incompatible YAML"},
+		"fault below a directive": {"%YAML 1.2\n---\npipelines: 5", "line 3: pipelines"},
+		"two documents":           {"pipelines: {}\n---\npipelines: {}", "line 2: a second document"},
+		"repeated name":           {`{"pipelines": {"p": {}, "p": {}}}`, "pipelines.p: repeated key"},
+		"version 0":               {"version: 0\npipelines: {}", "version: is 0: must be 1"},
+		"later version":           {"version: 2\nnovelty: 1", "line 1: version: is 2, and this release reads only version 1"},
+		"bad name":                {`pipelines: {"a\nb": {}}`, `pipelines."a\nb": the name must be`},
+		"large":                   {"pipelines: {}\n#" + strings.Repeat(" ", 1<<20), "larger than 1 MiB"},
+		"deep":                    {"x-a: " + strings.Repeat("[", 100_000), "depth"},
+		"alias bomb":              {laughs.String() + "pipelines: {p: *a19}", "more than 100000 keys once aliases are expanded"},
+		"alias cycle":             {"pipelines: {p: &p {<<: *p}}", "merges itself"},
+		"huge alias":              {"x-a: &a " + strings.Repeat("k", 1<<19) + "\npipelines: {" + strings.Repeat("*a : *a, ", 20_000) + "}", "must be a short name"},
+		"many faults":             {manyFaults.String(), "and 51 more faults"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := resilienceconfig.Decode([]byte(tc.text))
@@ -122,21 +130,30 @@ func TestBadFilesAreRefused(t *testing.T) {
 	}
 }
 
-func TestFilesAsPeopleSaveThem(t *testing.T) {
-	clean := string(sample("v1.yaml"))
+func inUTF16(text string) string {
 	wide := []byte{0xFF, 0xFE}
-	for _, unit := range utf16.Encode([]rune(clean)) {
+	for _, unit := range utf16.Encode([]rune(text)) {
 		wide = append(wide, byte(unit), byte(unit>>8))
 	}
+	return string(wide)
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	clean := string(sample("v1.yaml"))
 	for name, text := range map[string]string{
-		"CRLF":             strings.ReplaceAll(clean, "\n", "\r\n"),
-		"byte order mark":  "\uFEFF" + clean,
-		"UTF-16":           string(wide),
-		"trailing spaces":  strings.ReplaceAll(clean, "\n", "  \n"),
-		"no final newline": strings.TrimSpace(clean),
-		"document markers": "---\n" + clean + "---\n",
-		"quoted":           strings.NewReplacer(": 32", `: "32"`, ": true", ": 'True'", ": 2s", `: "2s"`).Replace(clean),
-		"other numerals":   strings.NewReplacer(": 32", ": 032", ": 500", ": 500.0", ": 0.5", ": .5").Replace(clean),
+		"CRLF":                                 strings.ReplaceAll(clean, "\n", "\r\n"),
+		"byte order mark":                      "\uFEFF" + clean,
+		"UTF-16":                               inUTF16(clean),
+		"YAML 1.2":                             "%YAML 1.2\n---\n" + clean + "...\n",
+		"YAML 1.2, after a mark and a comment": "\uFEFF# ours\r\n%YAML 1.2\r\n---\r\n" + clean,
+		"YAML 1.2 in UTF-16":                   inUTF16("%YAML 1.2\n---\n" + clean),
+		"other bases":                          strings.NewReplacer(": 32", ": 0x20", ": 500", ": 0o764").Replace(clean),
+		"marshalled":                           string(must(yaml.Marshal(version1()))),
+		"trailing spaces":                      strings.ReplaceAll(clean, "\n", "  \n"),
+		"no final newline":                     strings.TrimSpace(clean),
+		"document markers":                     "---\n" + clean + "---\n",
+		"quoted":                               strings.NewReplacer(": 32", `: "32"`, ": true", ": 'True'", ": 2s", `: "2s"`).Replace(clean),
+		"other numerals":                       strings.NewReplacer(": 32", ": 032", ": 500", ": 500.0", ": 0.5", ": .5").Replace(clean),
 	} {
 		got, err := resilienceconfig.Decode([]byte(text))
 		if err != nil {
@@ -146,9 +163,38 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestJSONEscapesAreRead(t *testing.T) {
-	s := must(resilienceconfig.Decode([]byte(`{"pipelines":{"caf\u00e9\/v1":{"timeout":"1s"}}}`)))
-	equal(t, "timeout", s.Pipelines["café/v1"].Timeout, time.Second)
+func TestEscapesAreRead(t *testing.T) {
+	for written, name := range map[string]string{
+		`"caf\u00e9\/v1"`:                "café/v1",
+		`"\ud83d\ude00\uD83D\uDE01a"`:    "😀😁a",
+		`"\\ud83d\\ude00\\\ud83d\ude00"`: `\ud83d\ude00\😀`,
+		`'\ud83d\ude00'`:                 `\ud83d\ude00`,
+	} {
+		asJSON := `{"pipelines":{` + written + `:{"timeout":"1s"}}}`
+		for _, text := range []string{asJSON, inUTF16(asJSON), "pipelines:\n  " + written + ": {timeout: 1s}\n"} {
+			equal(t, written, must(resilienceconfig.Decode([]byte(text))).Pipelines[name].Timeout, time.Second)
+		}
+	}
+}
+
+func TestMarshalledSettingsAreRead(t *testing.T) {
+	s := resilienceconfig.Settings{Pipelines: map[string]resilienceconfig.Pipeline{
+		"null": {}, "<<": {Retry: &resilienceconfig.Retry{Backoff: &resilienceconfig.Backoff{}}}, "1": {DeadlineFloor: new(time.Duration)},
+	}}
+	equal(t, "settings", must(resilienceconfig.Decode(must(yaml.Marshal(s)))), s)
+}
+
+func TestPolicysRefusalNamesTheKeyAndItsLine(t *testing.T) {
+	_, err := resilienceconfig.Parse([]byte(`pipelines:
+  p:
+    circuit:
+      count_window: 1000001
+      reset_backoff: 1s
+`))
+	equal(t, "faults", strings.Split(err.Error(), "\n"), []string{
+		"resilienceconfig: line 4: pipelines.p.circuit: count_window(1000001): must be from 1 to 1000000",
+		"resilienceconfig: line 5: pipelines.p.circuit: reset_backoff(1s): must be at least the reset timeout, 30s",
+	})
 }
 
 func TestStructsAreCheckedAsFilesAre(t *testing.T) {

@@ -20,4 +20,4 @@ func Decode(data []byte) (Settings, error) {
 }
 
 // Instances holds the policies of all of t's keys.
-func (t *Template) Instances() *resilience.Pipeline { return t.live.wrapped }
+func (t *Template) Instances() *resilience.Pipeline { return t.wrapped }

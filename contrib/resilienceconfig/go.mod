@@ -7,6 +7,7 @@ require (
 	github.com/google/jsonschema-go v0.4.3
 	github.com/resilience/resilience v0.0.0-20261226104345-21b633630c12
 	go.yaml.in/yaml/v4 v4.0.0
+	golang.org/x/text v0.42.0
 )
 
 require golang.org/x/time v0.16.0 // indirect

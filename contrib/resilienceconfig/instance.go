@@ -27,20 +27,20 @@ type lineup struct {
 	pipeline *resilience.Pipeline
 }
 
-func (l *live) newInstance(name string) (*instance, error) {
+// unbuilt is the lineup of a new instance, until its first catchUp.
+var unbuilt = &lineup{plan: new(plan)}
+
+func (l *live) newInstance(name string) *instance {
 	i := &instance{owner: l, name: name}
-	i.lineup.Store(&lineup{plan: new(plan)})
-	c, err := i.prepare(l.plan.Load())
-	if err != nil {
-		return nil, err
-	}
-	c.commit()
-	return i, nil
+	i.lineup.Store(unbuilt)
+	return i
 }
 
 // Run implements [resilience.Policy].
 func (i *instance) Run(ctx context.Context, next resilience.Next) resilience.Result {
-	i.keepUp()
+	if err := i.catchUp(); err != nil {
+		return resilience.Reject(err)
+	}
 	return i.lineup.Load().pipeline.Run(ctx, next)
 }
 
@@ -50,42 +50,35 @@ func (i *instance) Policies() []resilience.Policy { return slices.Clone(i.lineup
 // Announcer passes on what the members announce.
 func (i *instance) Announcer() *resilience.Announcer { return &i.announcer }
 
-// keepUp applies a reload that missed i, which happens to a key's instance that
-// is made while the reload is under way.
-func (i *instance) keepUp() {
-	if !i.behind() {
-		return
-	}
-	if err := i.catchUp(); err != nil {
-		i.owner.registry.logRejected(err)
-	}
-}
-
-func (i *instance) behind() bool { return i.lineup.Load().plan.revision < i.owner.plan.Load().revision }
-
+// catchUp takes i to its owner's plan, if i is new or a reload missed it, as one
+// misses a key that is made meanwhile. It fails only if i is left with no policies.
 func (i *instance) catchUp() error {
-	i.owner.registry.mu.Lock()
-	defer i.owner.registry.mu.Unlock()
-	if !i.behind() {
+	old, target := i.lineup.Load(), i.owner.plan.Load()
+	if old.plan.revision >= target.revision {
 		return nil
 	}
-	target := i.owner.plan.Load()
-	c, err := i.prepare(target)
+	c, err := i.prepare(old, target)
+	if old == unbuilt { // there is nothing to retune, so do not wait for a reload
+		if err == nil {
+			c.commit()
+		}
+		return err
+	}
 	if err == nil {
-		err = applyAll([]change{c})
+		err = i.owner.registry.apply(c)
 	}
 	if err != nil { // keep the old policies, and do not try again on every call
-		kept := *i.lineup.Load()
-		kept.plan = &plan{kept.plan.settings, kept.plan.sections, target.revision}
-		i.lineup.Store(&kept)
+		kept := &plan{old.plan.settings, old.plan.sections, target.revision}
+		i.lineup.CompareAndSwap(old, &lineup{kept, old.members, old.pipeline})
+		i.owner.registry.logRejected(err)
 	}
-	return err
+	return nil
 }
 
 // A change takes an instance to a new plan. Preparing one alters nothing.
 type change struct {
 	instance *instance
-	lineup   *lineup
+	from, to *lineup
 	retunes  []retune
 }
 
@@ -95,10 +88,11 @@ type retune struct {
 	from, to section
 }
 
-func (i *instance) prepare(p *plan) (change, error) {
-	old := i.lineup.Load()
-	c := change{instance: i, lineup: &lineup{plan: p, members: make([]resilience.Policy, len(p.sections))}}
-	for n, s := range p.sections {
+// prepare makes the members that old lacks. The caller must hold no lock: the
+// program makes the shared ones, and their callbacks may run at once.
+func (i *instance) prepare(old *lineup, p *plan) (c change, err error) {
+	c = change{instance: i, from: old, to: &lineup{plan: p}}
+	for _, s := range p.sections {
 		was := slices.IndexFunc(old.plan.sections, func(o section) bool { return o.key == s.key && o.shared == s.shared })
 		var member resilience.Policy
 		switch {
@@ -112,33 +106,50 @@ func (i *instance) prepare(p *plan) (change, error) {
 		default:
 			member = s.local()
 		}
-		c.lineup.members[n] = member
+		c.to.members = append(c.to.members, member)
 	}
-	var err error
-	c.lineup.pipeline, err = resilience.New(
-		resilience.WithPolicies(c.lineup.members...), present(p.settings.DeadlineFloor, resilience.WithDeadlineFloor))
+	c.to.pipeline, err = resilience.New(
+		resilience.WithPolicies(c.to.members...), present(p.settings.DeadlineFloor, resilience.WithDeadlineFloor))
 	return c, i.owner.fault(err)
 }
 
 func (c change) commit() {
-	c.instance.announcer.Relay(c.lineup.pipeline)
-	c.instance.lineup.Store(c.lineup)
+	if c.instance.lineup.CompareAndSwap(c.from, c.to) {
+		c.instance.announcer.Relay(c.to.pipeline)
+	}
+}
+
+func (r *Registry) apply(c change) error {
+	r.retuning.Lock()
+	defer r.retuning.Unlock()
+	return applyAll([]change{c}, func() error { return nil })
 }
 
 // applyAll makes all of the changes, or none. The settings have been validated,
-// but a shared policy may still refuse them, and the others are then tuned back.
-func applyAll(changes []change) error {
+// but a shared policy may still refuse them, and so may confirm, which is called
+// last. The policies are then tuned back.
+//
+// It skips an instance that has changed since it was prepared, which catches up
+// later. The caller holds Registry.retuning.
+func applyAll(changes []change, confirm func() error) error {
+	changes = slices.DeleteFunc(changes, func(c change) bool { return c.instance.lineup.Load() != c.from })
 	var done []retune
-	for _, c := range changes {
-		for _, r := range c.retunes {
-			if err := r.to.retune(r.policy); err != nil {
-				for _, undo := range slices.Backward(done) {
-					err = errors.Join(err, undo.from.retune(undo.policy))
-				}
-				return c.instance.owner.fault(err)
-			}
-			done = append(done, r)
+	undo := func(err error) error {
+		for _, t := range slices.Backward(done) {
+			err = errors.Join(err, t.from.retune(t.policy))
 		}
+		return err
+	}
+	for _, c := range changes {
+		for _, t := range c.retunes {
+			if err := t.to.retune(t.policy); err != nil {
+				return c.instance.owner.fault(undo(err))
+			}
+			done = append(done, t)
+		}
+	}
+	if err := confirm(); err != nil {
+		return undo(err)
 	}
 	for _, c := range changes {
 		c.commit()

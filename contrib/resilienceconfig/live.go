@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,46 +13,51 @@ import (
 	"github.com/resilience/resilience/keyed"
 )
 
-// A live is a pipeline or template that the program has asked for.
+// A live is a pipeline or template that the program has asked for. As a policy, it
+// is the file's part of that pipeline.
 type live struct {
 	registry *Registry
 	name     string
 	plan     atomic.Pointer[plan]
 
-	single *instance          // nil for a template
-	keys   *keyed.Set[string] // nil unless it is a template
+	single   *instance          // nil for a template
+	keys     *keyed.Set[string] // nil unless it is a template
+	fromFile resilience.Policy  // whichever of the two it has
 
-	fromFile resilience.Policy // whichever of the two it has
-
-	named   *resilience.Pipeline // the above, amid what the program added
-	wrapped *resilience.Pipeline // named, inside the wrappers
+	named   atomic.Pointer[resilience.Pipeline]  // l amid the program's additions; set by wrap
+	wrapped func() (*resilience.Pipeline, error) // calls wrap, once
 }
 
-func (r *Registry) newLive(name string, p Pipeline) (*live, error) {
+// newLive runs none of the program's code, so it may be called under a lock.
+func (r *Registry) newLive(name string, p Pipeline) *live {
 	l := &live{registry: r, name: name}
 	l.plan.Store(r.plan(name, p))
-	var err error
+	l.wrapped = sync.OnceValues(l.wrap)
 	if p.Keyed != nil {
 		l.keys = keyed.New(l.forKey, p.Keyed.options()...)
 		l.fromFile = l.keys
 	} else {
-		if l.single, err = l.newInstance(name); err != nil {
-			return nil, err
-		}
+		l.single = l.newInstance(name)
 		l.fromFile = l.single
 	}
-	if l.named, err = r.surround(name, l); err != nil {
+	return l
+}
+
+// wrap builds the pipeline that the program gets.
+func (l *live) wrap() (*resilience.Pipeline, error) {
+	p, err := l.registry.surround(l.name, l)
+	if err != nil {
 		return nil, l.fault(err)
 	}
-	l.wrapped = l.named
-	for _, wrap := range slices.Backward(r.wrappers) {
-		if l.wrapped, err = wrap(l.wrapped); err != nil {
+	l.named.Store(p)
+	for _, wrap := range slices.Backward(l.registry.wrappers) {
+		if p, err = wrap(p); err != nil {
 			return nil, l.fault(fmt.Errorf("WithWrapper: %w", err))
-		} else if l.wrapped == nil {
+		} else if p == nil {
 			return nil, l.fault(errors.New("WithWrapper: must return a non-nil pipeline"))
 		}
 	}
-	return l, nil
+	return p, nil
 }
 
 // Run implements [resilience.Policy].
@@ -83,8 +89,8 @@ func (c *config) surround(name string, fromFile ...resilience.Policy) (*resilien
 }
 
 func (l *live) forKey(key string) resilience.Policy {
-	i, err := l.newInstance(l.name + "/" + key)
-	if err != nil {
+	i := l.newInstance(l.name + "/" + key)
+	if err := i.catchUp(); err != nil {
 		return &broken{err: err}
 	}
 	return i
@@ -98,34 +104,29 @@ type broken struct {
 
 func (b *broken) Err() error { return b.err }
 
+// instances lists those that have been built.
 func (l *live) instances() (all []*instance) {
-	if l.keys == nil {
-		return []*instance{l.single}
-	}
-	for _, policy := range l.keys.All() {
-		all = append(all, policy.(*instance))
+	if l.keys != nil {
+		for _, policy := range l.keys.All() {
+			all = append(all, policy.(*instance))
+		}
+	} else if l.single.lineup.Load() != unbuilt {
+		all = append(all, l.single)
 	}
 	return all
 }
 
-// prepare returns the changes that take every instance to p.
-func (l *live) prepare(p *plan) ([]change, error) {
-	instances := l.instances()
-	changes := make([]change, len(instances))
-	for n, i := range instances {
-		var err error
-		if changes[n], err = i.prepare(p); err != nil {
-			return nil, err
+// finishReload brings up to date the instances that a reload missed, and the
+// limit on keys. It holds no lock, so it repeats if another reload overtakes it.
+func (l *live) finishReload() {
+	for done := new(plan); done != l.plan.Load(); {
+		done = l.plan.Load()
+		if l.keys != nil {
+			_ = l.keys.Reconfigure(nil, done.settings.Keyed.options()...) // max_keys has been validated
 		}
-	}
-	return changes, nil
-}
-
-// adopt makes p the plan for keys to come.
-func (l *live) adopt(p *plan) {
-	l.plan.Store(p)
-	if l.keys != nil {
-		_ = l.keys.Reconfigure(l.forKey, p.settings.Keyed.options()...) // max_keys has been validated
+		for _, i := range l.instances() {
+			_ = i.catchUp() // it has been built
+		}
 	}
 }
 

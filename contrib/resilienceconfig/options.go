@@ -45,7 +45,12 @@ func (b *byName[V]) add(c *config, name string, values []V) {
 }
 
 // An Option adds to a [Registry] what a file cannot hold. A nil Option does
-// nothing. The functions given to options must not use the registry.
+// nothing.
+//
+// Wrappers, the sources of shared policies and breakers' callbacks run with no
+// lock held, and may use the registry. But a wrapper must not ask for its own
+// pipeline, and a callback that runs while its shared breaker is being made must
+// not make a call through that pipeline.
 type Option func(*config)
 
 func (c *config) require(nonNil bool, option string) {
@@ -99,12 +104,15 @@ func WithRetryOptions(name string, opts ...retry.Option) Option {
 }
 
 // A SharedBreaker is a breaker that other processes share, such as a fleet's.
+// Reloads wait for each other's calls of Reconfigure, so it must not reload, nor
+// make a call through the registry's pipelines.
 type SharedBreaker interface {
 	resilience.Policy
 	Reconfigure(opts ...circuit.Option) error
 }
 
-// A SharedLimiter is a rate limiter that other processes share.
+// A SharedLimiter is a rate limiter that other processes share. Its Reconfigure
+// has the same limits as a [SharedBreaker]'s.
 type SharedLimiter interface {
 	resilience.Policy
 	Reconfigure(perSecond float64, burst int, opts ...ratelimit.Option) error

@@ -18,13 +18,13 @@ import (
 type plan struct {
 	settings Pipeline
 	sections []section // outermost first
-	revision int       // counts the reloads that changed the pipeline
+	revision int       // 1, plus the reloads that have changed the pipeline
 }
 
 // A section says how to make and retune one policy.
 type section struct {
 	key      string
-	settings any // to tell whether it changed
+	settings any // a pointer to its struct, or nil for a timeout
 	shared   bool
 
 	local  func() resilience.Policy
@@ -61,7 +61,11 @@ func (c *config) plan(name string, p Pipeline) *plan {
 	if p.AttemptTimeout != 0 {
 		all = append(all, timeoutSection("attempt_timeout", p.AttemptTimeout, p.AttemptAbandon))
 	}
-	return &plan{settings: p, sections: all}
+	return &plan{settings: p, sections: all, revision: 1}
+}
+
+func (p *plan) sharesAny() bool {
+	return slices.ContainsFunc(p.sections, func(s section) bool { return s.shared })
 }
 
 func timeoutSection(key string, d time.Duration, abandon bool) section {
@@ -183,9 +187,4 @@ func flag[O any](on bool, with func() O) (option O) {
 		return with()
 	}
 	return option
-}
-
-func errOf(p resilience.Policy) error {
-	_, err := resilience.New(resilience.WithPolicies(p))
-	return err
 }

@@ -86,7 +86,8 @@ func flatten(v reflect.Value, path string) (all []setting) {
 }
 
 // differences words each one as "+added", "-removed" or "changed: old -> new".
-func differences(before, after Pipeline) (all []string) {
+// It also reports whether any is a removal.
+func differences(before, after Pipeline) (all []string, drops bool) {
 	old := flatten(reflect.ValueOf(before), "")
 	for _, s := range flatten(reflect.ValueOf(after), "") {
 		i := slices.IndexFunc(old, func(o setting) bool { return o.path == s.path })
@@ -102,5 +103,5 @@ func differences(before, after Pipeline) (all []string) {
 	for _, s := range old {
 		all = append(all, "-"+s.String())
 	}
-	return all
+	return all, len(old) > 0
 }

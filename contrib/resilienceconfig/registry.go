@@ -19,13 +19,14 @@ import (
 type Registry struct {
 	config
 
-	mu       sync.Mutex // held for a whole reload; calls do not take it
-	settings Settings
+	retuning sync.Mutex // held while policies in use are changed; taken before mu
+
+	mu       sync.Mutex // none of the program's code runs under it
+	settings Settings   // replaced, never modified
 	inUse    map[string]*live
 
-	refusal atomic.Pointer[refusal] // nil unless the latest reload was refused
-
-	endedLine atomic.Bool // the last good file did
+	refusal   atomic.Pointer[refusal] // nil unless the latest reload was refused
+	endedLine atomic.Bool             // the last good file ended with a newline
 }
 
 // Load reads the YAML or JSON file at path. To follow it, call [Registry.Watch].
@@ -35,7 +36,10 @@ func Load(path string, opts ...Option) (*Registry, error) {
 		return nil, err
 	}
 	r, err := Parse(data, opts...)
-	return r, inFile(path, err)
+	if err != nil {
+		return nil, fmt.Errorf("%s:\n%w", path, err)
+	}
+	return r, nil
 }
 
 // Parse makes a registry of YAML or JSON. Its error joins an [*Error] for each
@@ -80,43 +84,61 @@ func newRegistry(s Settings, f *faults, opts []Option) (*Registry, error) {
 // Pipeline returns the pipeline of that name, the same one each time. It follows
 // every reload, and from now on a reload that lacks it is refused.
 func (r *Registry) Pipeline(name string) (*resilience.Pipeline, error) {
-	l, err := r.use(name, false)
-	if err != nil {
-		return nil, err
-	}
-	return l.wrapped, nil
+	_, p, err := r.use(name, false)
+	return p, err
 }
 
 // Template is [Registry.Pipeline] for a pipeline with the setting keyed.
 func (r *Registry) Template(name string) (*Template, error) {
-	l, err := r.use(name, true)
+	l, p, err := r.use(name, true)
 	if err != nil {
 		return nil, err
 	}
-	return &Template{l}, nil
+	return &Template{l, p}, nil
 }
 
-func (r *Registry) use(name string, template bool) (*live, error) {
+// use builds and wraps the pipeline of that name, unless that has been done.
+func (r *Registry) use(name string, template bool) (l *live, wrapped *resilience.Pipeline, err error) {
+	l, first, err := r.claim(name, template)
+	if err != nil {
+		return nil, nil, err
+	}
+	// Making a shared breaker may run a callback that asks for this very pipeline.
+	// So only the first to ask makes those here, and others do on their first call.
+	if !template && (first || !l.plan.Load().sharesAny()) {
+		err = l.single.catchUp()
+	}
+	if err == nil {
+		wrapped, err = l.wrapped()
+	}
+	if err != nil && first {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.inUse, name)
+	}
+	return l, wrapped, err
+}
+
+// claim puts the pipeline in use, and reports whether it was not before.
+func (r *Registry) claim(name string, template bool) (l *live, first bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	p, ok := r.settings.Pipelines[name]
-	switch {
+	var problem string
+	switch p, ok := r.settings.Pipelines[name]; {
 	case !ok:
 		names := slices.Sorted(maps.Keys(r.settings.Pipelines))
-		return nil, &Error{Path: pipelinePath(name), Message: "is missing; the settings have " + quote(strings.Join(names, ", "), 200)}
+		problem = "is missing; the settings have " + quote(strings.Join(names, ", "), 200)
 	case template && p.Keyed == nil:
-		return nil, &Error{Path: pipelinePath(name), Message: "is asked for as a template, so it must have keyed: {}"}
+		problem = "is asked for as a template, so it must have keyed: {}"
 	case !template && p.Keyed != nil:
-		return nil, &Error{Path: pipelinePath(name), Message: "has keyed, so it must be asked for with Registry.Template"}
-	}
-	if r.inUse[name] == nil {
-		l, err := r.newLive(name, p)
-		if err != nil {
-			return nil, err
+		problem = "has keyed, so it must be asked for with Registry.Template"
+	default:
+		if first = r.inUse[name] == nil; first {
+			r.inUse[name] = r.newLive(name, p)
 		}
-		r.inUse[name] = l
+		return r.inUse[name], first, nil
 	}
-	return r.inUse[name], nil
+	return nil, false, &Error{Path: pipelinePath(name), Message: problem}
 }
 
 // Settings returns a copy of the settings in force.
@@ -141,12 +163,10 @@ type refusal struct {
 	full, discreet error
 }
 
-// settle records how a reload ended. With nil errors, it was applied.
-func (r *Registry) settle(full, discreet error) {
-	if full == nil {
-		r.refusal.Store(nil)
-		return
-	}
+// refuse records and logs why a reload failed. Discreet may be nil if the error
+// quotes nothing from the file.
+func (r *Registry) refuse(full, discreet error) {
 	first := cmp.Or(r.refusal.Load(), &refusal{since: time.Now()})
 	r.refusal.Store(&refusal{first.since, full, cmp.Or(discreet, full)})
+	r.logRejected(full)
 }

@@ -44,57 +44,83 @@ type notice struct {
 	live    *live // nil unless it is in use
 	message string
 	changes []string
+	drops   bool // one of the changes removes a setting
 }
 
 func (r *Registry) reload(s Settings, f *faults) error {
 	f.validate(s, &r.config)
 	notices, err := r.replace(s, f)
 	if err != nil {
-		r.logRejected(err)
+		_, discreet := f.errs()
+		r.refuse(err, discreet)
+		return err
 	}
+	r.refusal.Store(nil)
 	for _, n := range notices {
 		if n.live != nil {
-			for _, i := range n.live.instances() {
-				i.keepUp()
-			}
+			n.live.finishReload()
 		}
 		r.publish(n)
 	}
-	return err
+	return nil
 }
 
-func (r *Registry) replace(s Settings, f *faults) (notices []notice, err error) {
+// replace puts s in force. It prepares the changes with no lock held, so the
+// program may meanwhile ask for a pipeline, or reload. Hence the second review.
+func (r *Registry) replace(s Settings, f *faults) ([]notice, error) {
+	plans := make(map[*live]*plan)
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.checkNeeded(s, f)
-	err, discreet := f.errs()
-	defer func() { r.settle(err, discreet) }()
+	notices, err := r.review(s, f, plans)
+	r.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
-
-	notices = r.compare(s)
-	plans := make(map[*live]*plan)
 	var changes []change
-	for _, n := range notices {
-		if n.live == nil {
-			continue
+	for l, p := range plans {
+		for _, i := range l.instances() {
+			c, err := i.prepare(i.lineup.Load(), p)
+			if err != nil {
+				return nil, err
+			}
+			changes = append(changes, c)
 		}
-		p := r.plan(n.name, s.Pipelines[n.name])
-		p.revision = n.live.plan.Load().revision + 1
-		prepared, err := n.live.prepare(p)
-		if err != nil {
-			return nil, err
-		}
-		plans[n.live], changes = p, append(changes, prepared...)
 	}
-	if err := applyAll(changes); err != nil {
+
+	r.retuning.Lock()
+	defer r.retuning.Unlock()
+	err = applyAll(changes, func() (err error) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if notices, err = r.review(s, f, plans); err == nil {
+			r.settings = s
+		}
+		for l, p := range plans {
+			p.revision = l.plan.Load().revision + 1
+		}
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
-	for l, p := range plans {
-		l.adopt(p)
+	for l, p := range plans { // last, or calls would begin to catch up by themselves
+		l.plan.Store(p)
 	}
-	r.settings = s
+	return notices, nil
+}
+
+// review returns what s would change, or its faults. It adds to plans one for each
+// changed pipeline that is in use. The caller holds r.mu.
+func (r *Registry) review(s Settings, f *faults, plans map[*live]*plan) ([]notice, error) {
+	r.checkNeeded(s, f)
+	if err, _ := f.errs(); err != nil {
+		return nil, err
+	}
+	notices := r.compare(s)
+	for _, n := range notices {
+		if n.live != nil && plans[n.live] == nil {
+			plans[n.live] = r.plan(n.name, s.Pipelines[n.name])
+		}
+	}
 	return notices, nil
 }
 
@@ -129,7 +155,8 @@ func (r *Registry) compare(s Settings) (notices []notice) {
 	for _, name := range slices.Sorted(maps.Keys(both)) {
 		before, was := r.settings.Pipelines[name]
 		after, is := s.Pipelines[name]
-		n := notice{name, r.inUse[name], "settings changed", differences(before, after)}
+		n := notice{name: name, live: r.inUse[name], message: "settings changed"}
+		n.changes, n.drops = differences(before, after)
 		switch {
 		case !was:
 			n.message = "pipeline added"
@@ -145,12 +172,16 @@ func (r *Registry) compare(s Settings) (notices []notice) {
 
 func (r *Registry) publish(n notice) {
 	changes := slog.String("changes", strings.Join(n.changes, "; "))
+	var pipeline *resilience.Pipeline
 	if n.live != nil {
-		n.live.named.Announcer().Announce(resilience.Event{
+		pipeline = n.live.named.Load()
+	}
+	if pipeline != nil {
+		pipeline.Announcer().Announce(resilience.Event{
 			Name: EventChanged, Level: slog.LevelInfo, Message: n.message, Attrs: []slog.Attr{changes},
 		})
 	}
-	if n.live == nil || r.logger == nil { // otherwise the pipeline has just logged it
+	if pipeline == nil || r.logger == nil { // otherwise the pipeline has just logged it
 		cmp.Or(r.logger, slog.Default()).Info(n.message, "event", EventChanged, "pipeline", n.name, changes)
 	}
 }

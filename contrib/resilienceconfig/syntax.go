@@ -7,9 +7,12 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"unicode/utf16"
 
 	"go.yaml.in/yaml/v4"
 	"go.yaml.in/yaml/v4/plugin/loaderlimits"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // document parses data, which must hold exactly one.
@@ -18,10 +21,13 @@ func (d *decoder) document(data []byte) *yaml.Node {
 		d.add("", "the file is larger than 1 MiB")
 		return nil
 	}
-	var documents []yaml.Node
-	err := yaml.Load(data, &documents, yaml.WithAllDocuments(), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth))))
+	text := textOf(data)
+	documents, err := parse(text)
+	if err != nil {
+		documents, err = parse(asYAML11(text))
+	}
 	if syntax, ok := errors.AsType[*yaml.LoadError](err); ok {
-		d.addAt(syntax.Mark.Line, "", "not valid YAML or JSON: %s%s", describeSyntax(syntax), likelyCause(data))
+		d.addAt(syntax.Mark.Line, "", "not valid YAML or JSON: %s%s", describeSyntax(syntax), likelyCause(text))
 		return nil
 	} else if err != nil {
 		d.add("", "not valid YAML or JSON: %v", err)
@@ -40,6 +46,38 @@ func (d *decoder) document(data []byte) *yaml.Node {
 	return nil
 }
 
+// textOf returns data as UTF-8, which it is already unless it has the byte order
+// mark of UTF-16.
+func textOf(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // neither of them fails
+	return text
+}
+
+func parse(text []byte) (documents []yaml.Node, err error) {
+	err = yaml.Load(text, &documents, yaml.WithAllDocuments(), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxDepth))))
+	return documents, err
+}
+
+var (
+	versionDirective = regexp.MustCompile(`(?m)^%YAML[ \t]+1\.\d+`)
+	// An escaped backslash matches too, so that its second half starts no pair.
+	surrogatePair = regexp.MustCompile(`\\\\|\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+)
+
+// asYAML11 respells, on the same lines, what YAML 1.2 and JSON allow and the parser
+// refuses. It is only for a file that was refused: outside double quotes, a
+// backslash stands for itself.
+func asYAML11(text []byte) []byte {
+	text = versionDirective.ReplaceAllLiteral(text, []byte("%YAML 1.1"))
+	return surrogatePair.ReplaceAllFunc(text, func(escapes []byte) []byte {
+		var high, low rune
+		if _, err := fmt.Sscanf(string(escapes), `\u%x\u%x`, &high, &low); err != nil {
+			return escapes
+		}
+		return []byte(string(utf16.DecodeRune(high, low)))
+	})
+}
+
 func describeSyntax(e *yaml.LoadError) string {
 	if e.ContextMsg == "" || e.ContextMark.Line == 0 {
 		return e.Message
@@ -47,14 +85,15 @@ func describeSyntax(e *yaml.LoadError) string {
 	return e.Message + ", " + e.ContextMsg + " that began on line " + strconv.Itoa(e.ContextMark.Line)
 }
 
-// suspects are what pasting leaves in a file, and the parser's messages do not name.
+// suspects are what pasting or saving leaves in a file, and the parser's messages do not name.
 var suspects = []struct {
 	pattern *regexp.Regexp
 	name    string
 }{
+	{regexp.MustCompile("[\x00\ufffd]"), "bytes that are not UTF-8: save the file as UTF-8"}, // regexp reads those as U+FFFD
 	{regexp.MustCompile("\u00a0"), "a no-break space, which must be an ordinary one"},
 	{regexp.MustCompile("(?m)^```"), "a Markdown fence"},
-	{regexp.MustCompile(`(?m)^[ \t]*/[/*]`), "a comment that must start with #"},
+	{regexp.MustCompile(`(?m)^[^#\n]*\B/[/*]\s|^[ \t]*/[/*]`), "a comment that must start with #"},
 	{regexp.MustCompile(`(?m)^ *\t\s*\w`), "a tab, and YAML must be indented with spaces"},
 }
 

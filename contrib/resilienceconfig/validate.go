@@ -1,9 +1,10 @@
 package resilienceconfig
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -21,9 +22,10 @@ func (f *faults) validate(s Settings, c *config) {
 			f.add(path, "the name must be 1 to %d bytes of printable text", maxNameBytes)
 		}
 		f.checkFields(reflect.ValueOf(p), path)
-		// The policies have the last word, and alone know which options conflict.
+		// The policies have the last word, and alone know which values conflict. A
+		// timeout has only the one.
 		for _, section := range c.plan(name, p).sections {
-			if at := join(path, section.key); !f.tainted[at] {
+			if at := join(path, section.key); section.settings != nil && !f.tainted[at] {
 				f.checkPolicy(section, at)
 			}
 		}
@@ -65,27 +67,38 @@ func (f *faults) checkFields(v reflect.Value, path string) {
 	}
 }
 
+// A badOption is the error of one option that a policy refused.
+type badOption interface {
+	error
+	// BadOption returns the parts of "WithWindow(0s): must be above 0".
+	BadOption() (option, value, want string)
+}
+
 func (f *faults) checkPolicy(s section, path string) {
 	if s.shared && s.share == nil {
 		f.add(join(path, "shared"), "must be false, since the program has no source of shared policies for it")
 	}
-	if err := errOf(s.local()); err != nil {
-		for line := range strings.Lines(err.Error()) {
-			f.add(path, "%s", inFileTerms(line))
+	all := []error{s.local().(interface{ Err() error }).Err()}
+	if joined := (interface{ Unwrap() []error })(nil); errors.As(all[0], &joined) {
+		all = joined.Unwrap()
+	}
+	for _, err := range all {
+		if bad, ok := errors.AsType[badOption](err); ok {
+			option, value, want := bad.BadOption()
+			key := s.keyOf(option)
+			f.addAt(cmp.Or(f.lines[join(path, key)], f.lines[path]), path, "%s(%s): must be %s", key, value, want)
+		} else if err != nil {
+			f.add(path, "%v", err)
 		}
 	}
 }
 
-var (
-	optionName = regexp.MustCompile(`\bWith([A-Z]\w*)`)
-	capital    = regexp.MustCompile(`\B[A-Z]`)
-)
-
-// inFileTerms rewords a policy's error: "circuit: WithCountWindow(5): ..."
-// becomes "count_window(5): ...".
-func inFileTerms(message string) string {
-	_, message, _ = strings.Cut(strings.TrimSpace(message), ": ")
-	return optionName.ReplaceAllStringFunc(message, func(option string) string {
-		return strings.ToLower(capital.ReplaceAllString(strings.TrimPrefix(option, "With"), "_$0"))
-	})
+// keyOf returns the key that stands for an option, or else the option's name.
+func (s section) keyOf(option string) string {
+	for _, f := range fieldsOf(reflect.TypeOf(s.settings).Elem()) {
+		if "With"+f.Name == option {
+			return f.key
+		}
+	}
+	return option
 }

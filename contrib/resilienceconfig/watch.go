@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -40,8 +39,10 @@ func (r *Registry) Watch(ctx context.Context, path string) {
 				needed = pollsToSettleIfLess
 			}
 		}
-		if polls++; polls == needed {
-			r.reloadFrom(seen)
+		if polls++; polls == needed && seen.err != nil {
+			r.refuse(seen.err, nil)
+		} else if polls == needed {
+			_ = r.Reload(seen.data) // it logs a refusal
 		}
 		select {
 		case <-ctx.Done():
@@ -61,15 +62,6 @@ func (a reading) equal(b reading) bool {
 	return bytes.Equal(a.data, b.data) && fmt.Sprint(a.err) == fmt.Sprint(b.err)
 }
 
-func (r *Registry) reloadFrom(file reading) {
-	if file.err == nil {
-		_ = r.Reload(file.data) // it logs a refusal
-		return
-	}
-	r.settle(file.err, nil)
-	r.logRejected(file.err)
-}
-
 // mayBeCutShort reports whether data is valid, yet looks like the start of a
 // file that is still being written.
 func (r *Registry) mayBeCutShort(data []byte) bool {
@@ -82,12 +74,10 @@ func (r *Registry) mayBeCutShort(data []byte) bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.compare(s), func(n notice) bool {
-		return slices.ContainsFunc(n.changes, func(change string) bool { return strings.HasPrefix(change, "-") })
-	})
+	return slices.ContainsFunc(r.compare(s), func(n notice) bool { return n.drops })
 }
 
-func endsLine(data []byte) bool { return bytes.HasSuffix(data, []byte("\n")) }
+func endsLine(data []byte) bool { return bytes.HasSuffix(textOf(data), []byte("\n")) }
 
 // readFile stops one byte past the limit, which decode then reports.
 func readFile(path string) ([]byte, error) {
@@ -101,11 +91,4 @@ func readFile(path string) ([]byte, error) {
 		return nil, fmt.Errorf("resilienceconfig: %w", err)
 	}
 	return data, nil
-}
-
-func inFile(path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s:\n%w", path, err)
 }
