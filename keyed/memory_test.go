@@ -5,6 +5,7 @@
 package keyed_test
 
 import (
+	"flag"
 	"runtime"
 	"testing"
 
@@ -13,9 +14,15 @@ import (
 	"github.com/resilience/resilience/keyed"
 )
 
-func TestMillionKeysLeaveMemoryFlat(t *testing.T) {
+var thorough = flag.Bool("thorough", false, "measure memory with a million keys")
+
+func TestManyKeysLeaveMemoryFlat(t *testing.T) {
 	s := keyed.New(plain[int])
-	wantFlatMemory(t, s, 100_000, 1_000_000, 1<<20) // a leak of two bytes a key would show
+	if *thorough {
+		wantFlatMemory(t, s, 100_000, 1_000_000, 1<<20) // a leak of two bytes a key would show
+	} else {
+		wantFlatMemory(t, s, 40_000, 140_000, 1<<20) // one of eleven bytes would
+	}
 	testkit.Equal(t, "keys", len(keys(s)), 10_000)
 }
 
