@@ -44,6 +44,7 @@ func decode(data []byte) (Settings, *faults) {
 	return s, d.faults
 }
 
+// only returns faults that have just this one.
 func only(line int, path, format string, args ...any) *faults {
 	f := new(faults)
 	f.addAt(line, path, format, args...)

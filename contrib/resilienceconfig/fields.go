@@ -98,12 +98,17 @@ func (f field) admits(v reflect.Value) bool {
 	return n >= 0
 }
 
-// clone returns a copy of p that shares no pointer with it.
-func (p Pipeline) clone() Pipeline {
-	unshare(reflect.ValueOf(&p).Elem())
-	return p
+// clone returns a copy of s that shares no pointer with it.
+func (s Settings) clone() Settings {
+	pipelines := make(map[string]Pipeline, len(s.Pipelines))
+	for name, p := range s.Pipelines {
+		unshare(reflect.ValueOf(&p).Elem())
+		pipelines[name] = p
+	}
+	return Settings{s.Version, pipelines}
 }
 
+// unshare points each pointer inside v at a copy of its value.
 func unshare(v reflect.Value) {
 	switch {
 	case v.Kind() == reflect.Struct:
@@ -116,13 +121,4 @@ func unshare(v reflect.Value) {
 		v.Set(own)
 		unshare(own.Elem())
 	}
-}
-
-func (s Settings) clone() Settings {
-	pipelines := make(map[string]Pipeline, len(s.Pipelines))
-	for name, p := range s.Pipelines {
-		pipelines[name] = p.clone()
-	}
-	s.Pipelines = pipelines
-	return s
 }

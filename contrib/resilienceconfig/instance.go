@@ -15,6 +15,7 @@ import (
 type instance struct {
 	owner     *live
 	name      string // for shared policies
+	err       error  // why a key's policies could not be made
 	lineup    atomic.Pointer[lineup]
 	announcer resilience.Announcer
 }
@@ -35,6 +36,9 @@ func (l *live) newInstance(name string) *instance {
 	i.lineup.Store(unbuilt)
 	return i
 }
+
+// Err makes a keyed set reject the call, and make the key again for the next.
+func (i *instance) Err() error { return i.err }
 
 // Run implements [resilience.Policy].
 func (i *instance) Run(ctx context.Context, next resilience.Next) resilience.Result {

@@ -90,19 +90,9 @@ func (c *config) surround(name string, fromFile ...resilience.Policy) (*resilien
 
 func (l *live) forKey(key string) resilience.Policy {
 	i := l.newInstance(l.name + "/" + key)
-	if err := i.catchUp(); err != nil {
-		return &broken{err: err}
-	}
+	i.err = i.catchUp()
 	return i
 }
-
-// broken makes a keyed set reject the call with err, and try again for the next.
-type broken struct {
-	resilience.Policy // never run
-	err               error
-}
-
-func (b *broken) Err() error { return b.err }
 
 // instances lists those that have been built.
 func (l *live) instances() (all []*instance) {
