@@ -66,6 +66,10 @@ func (c *Cache[K, V]) Err() error { return c.err }
 // variables, nor Get its own key. Its context is cancelled when the last caller
 // has left, unless it is a refresh under [WithStaleIfSlow]. If it panics, every
 // caller that is waiting panics with a [*resilience.PanicError].
+//
+// Once a fetch is 4s old and a caller has given up on it, the next Get also calls
+// its own fn, unless that is [resilience.NotIdempotent], and the first answer
+// serves all. That is repeated each time the fetch's age doubles.
 func (c *Cache[K, V]) Get(ctx context.Context, key K, fn func(context.Context) (V, error), policies ...resilience.Policy) (V, error) {
 	e, err := c.GetEntry(ctx, key, fn, policies...)
 	return e.Value, err
@@ -84,11 +88,7 @@ func (c *Cache[K, V]) GetEntry(ctx context.Context, key K, fn func(context.Conte
 	case !check.SelfEqual(key):
 		return Entry[V]{}, resilience.Reject(errBadKey).Err
 	}
-	now := time.Now()
-	c.mu.Lock()
-	e, ok := c.lookUp(key, now)
-	c.mu.Unlock()
-	if ok && !e.Stale {
+	if e, ok := c.stored(key); ok && !e.Stale {
 		return e, nil
 	}
 	// The caller is a policy so that it can emit events and report the fetch's
@@ -114,8 +114,15 @@ func (c *Cache[K, V]) Forget(key K) {
 	}
 }
 
-// lookUp returns the entry of key if it is young enough to be served, fresh or
-// stale. The caller holds c.mu.
+// stored returns the entry of key if it is young enough to be served, fresh or stale.
+func (c *Cache[K, V]) stored(key K) (Entry[V], bool) {
+	now := time.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lookUp(key, now)
+}
+
+// lookUp is stored for a caller who holds c.mu.
 func (c *Cache[K, V]) lookUp(key K, now time.Time) (Entry[V], bool) {
 	it := c.store.use(key)
 	if it == nil {

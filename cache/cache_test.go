@@ -117,22 +117,27 @@ func TestWhichErrorsGetTheStaleValue(t *testing.T) {
 	classify := resilience.MustNew(resilience.WithClassifier(func(error, resilience.Verdict) resilience.Verdict {
 		return resilience.Verdict{Outcome: resilience.Ignored}
 	}))
+	deadlock := resilience.ProposeKind(func(error, bool) (resilience.Verdict, resilience.Kind) {
+		return resilience.Verdict{Outcome: resilience.Success, Retry: true}, resilience.KindContention
+	})
 	none := resilience.MustNew()
 	for name, tc := range map[string]struct {
 		fn          function
 		policy      resilience.Policy
 		stale, kept bool
 	}{
-		"failure":                {fail(testkit.ErrBoom), none, true, true},
-		"rejection":              {give("new"), reject, true, true},
-		"timeout":                {slowly(time.Hour, "new", nil), timeout.New(time.Second), true, true},
-		"not now":                {fail(notNow), none, true, true},
-		"not now, after retry":   {fail(notNow), retry.New(), true, true},
-		"expected":               {fail(resilience.Expected(testkit.ErrBoom)), none, false, false},
-		"no rows":                {fail(sql.ErrNoRows), none, false, false},
-		"expected by a pipeline": {fail(testkit.ErrBoom), classify, false, false},
-		"unknown outcome":        {fail(resilience.ErrOutcomeUnknown), none, false, true},
-		"nil policy":             {give("new"), nil, false, true},
+		"failure":                 {fail(testkit.ErrBoom), none, true, true},
+		"rejection":               {give("new"), reject, true, true},
+		"timeout":                 {slowly(time.Hour, "new", nil), timeout.New(time.Second), true, true},
+		"not now":                 {fail(notNow), none, true, true},
+		"not now, after retry":    {fail(notNow), retry.New(), true, true},
+		"contention":              {fail(testkit.ErrBoom), deadlock, true, true},
+		"contention, after retry": {fail(testkit.ErrBoom), resilience.MustNew(resilience.WithPolicies(deadlock, retry.New())), true, true},
+		"expected":                {fail(resilience.Expected(testkit.ErrBoom)), none, false, false},
+		"no rows":                 {fail(sql.ErrNoRows), none, false, false},
+		"expected by a pipeline":  {fail(testkit.ErrBoom), classify, false, false},
+		"unknown outcome":         {fail(resilience.ErrOutcomeUnknown), none, false, true},
+		"nil policy":              {give("new"), nil, false, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -190,11 +195,11 @@ func TestLeastRecentlyUsedIsEvicted(t *testing.T) {
 	testkit.Equal(t, "values", got, []string{"a0", "b1", "a0", "c3", "a0", "b5"})
 }
 
-var million = flag.Bool("million", false, "measure memory with a million keys")
+var thorough = flag.Bool("thorough", false, "measure memory with a million keys")
 
 func TestManyKeysLeaveMemoryFlat(t *testing.T) {
 	limit, keys := 500, 10_000
-	if *million {
+	if *thorough {
 		limit, keys = 10_000, 1_000_000
 	}
 	c := cache.New[int, int](cache.WithTTL(time.Hour), cache.WithMaxEntries(limit))

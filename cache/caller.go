@@ -23,18 +23,23 @@ func (w *caller[K, V]) Run(ctx context.Context, next resilience.Next) resilience
 	supply := func(r resilience.Result, e Entry[V], err error) resilience.Result {
 		return resilience.Supply(ctx, next, r, func(context.Context) (Entry[V], error) { return e, err })
 	}
+	// Without waiting for a fetch, the verdict is that of the key's latest one.
+	supplyStored := func(e Entry[V]) resilience.Result {
+		latest := resilience.Result{Err: e.Cause}
+		return supply(latest.WithVerdict(latest.Verdict()), e, nil)
+	}
 	f, e, slowOK := w.join(ctx)
 	if f == nil {
-		return supply(resilience.Result{}, e, nil)
+		return supplyStored(e)
 	}
 	if slowOK && !f.wait(ctx, w.cache.slowAfter) && ctx.Err() == nil {
 		// The entry may have been forgotten, or grown too old, during the wait.
 		if w.cache.slowAfter > 0 {
-			e, slowOK = w.stored()
+			e, slowOK = w.cache.stored(w.key)
 		}
-		if slowOK && w.leave(f) {
+		if slowOK && w.leave(ctx, f) {
 			w.reportStale(ctx, next, e, reasonSlow)
-			return supply(resilience.Result{}, e, nil)
+			return supplyStored(e)
 		}
 	}
 	select {
@@ -43,16 +48,19 @@ func (w *caller[K, V]) Run(ctx context.Context, next resilience.Next) resilience
 	}
 
 	r, value, replaceable := resilience.Reject(ctx.Err()), *new(V), false
-	if w.leave(f) {
+	if w.leave(ctx, f) {
 		// An enclosing call's timeout is a failure, not a caller who left.
 		replaceable = !next.CallerLeft() && errors.Is(ctx.Err(), context.DeadlineExceeded)
 		r.Err = ctx.Err()
 	} else {
 		f.resumePanic()
+		if f.gaveUp {
+			resilience.GiveUp(ctx)
+		}
 		r, value, replaceable = f.result, f.value, f.replaceable
 	}
 	if replaceable {
-		if e, ok := w.stored(); ok {
+		if e, ok := w.cache.stored(w.key); ok {
 			if e.Stale {
 				e.Cause = r.Err
 			}
@@ -76,7 +84,12 @@ func (w *caller[K, V]) join(ctx context.Context) (f *fetch[V], e Entry[V], slowO
 		return nil, e, false
 	}
 	if f = c.fetches[w.key]; f == nil {
-		f = c.start(ctx, w.key, w.fn, w.policies)
+		f = &fetch[V]{started: now, done: make(chan struct{}), backupAge: backupAfter}
+		c.fetches[w.key] = f
+		w.start(ctx, f)
+	} else if age := now.Sub(f.started); f.deserted && age >= f.backupAge {
+		f.backupAge = 2 * age
+		w.start(ctx, f)
 	}
 	slowOK = found && c.staleIfSlow
 	f.waiters++
@@ -86,26 +99,17 @@ func (w *caller[K, V]) join(ctx context.Context) (f *fetch[V], e Entry[V], slowO
 
 // leave stops waiting for f, unless it has ended: its result, which may be a
 // panic that nobody else would see, is then the caller's.
-func (w *caller[K, V]) leave(f *fetch[V]) (left bool) {
-	c := w.cache
+func (w *caller[K, V]) leave(ctx context.Context, f *fetch[V]) (left bool) {
+	c, gaveUp := w.cache, ctx.Err() != nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	select {
-	case <-f.done:
+	if f.ended() {
 		return false
-	default:
 	}
 	f.waiters--
+	f.deserted = f.deserted || gaveUp
 	c.cancelIfUnwanted(w.key, f)
 	return true
-}
-
-func (w *caller[K, V]) stored() (Entry[V], bool) {
-	c := w.cache
-	now := time.Now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.lookUp(w.key, now)
 }
 
 // wait reports whether f ended within d, and before ctx did.

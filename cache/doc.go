@@ -17,10 +17,10 @@
 //
 // # Which errors are replaced
 //
-// The rule is that of package fallback. Failures, rejections and "not now" get
-// the stale value. An expected error, such as not found, is returned and drops
-// the entry. A caller whose own context has ended gets that context's error, so
-// list a timeout policy that is shorter than callers' deadlines.
+// The rule is that of package fallback. Failures, rejections, contention and
+// "not now" get the stale value. An expected error, such as not found, is returned
+// and drops the entry. A caller whose own context has ended gets that context's
+// error, so list a timeout policy that is shorter than callers' deadlines.
 //
 // # When not to use it
 //

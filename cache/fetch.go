@@ -3,124 +3,116 @@ package cache
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"runtime/debug"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/fallback"
 )
 
-// A fetch is one call through the policies, shared by the callers of a key.
+// backupAfter is the least age at which a fetch gets a backup. If it is shorter, a
+// slow dependency gets more calls. If it is longer, one hung call fails its key for longer.
+const backupAfter = 4 * time.Second
+
+// A fetch is the call through the policies that the callers of a key share.
+//
+// Callers who overlap keep a hung fetch alive, though each gives up on it. So once
+// one has, a later caller starts a backup call beside it, and another each time
+// that the fetch's age doubles. The first call goes on, as it may only be slow.
 type fetch[V any] struct {
-	cancel context.CancelFunc
-	done   chan struct{} // closed under Cache.mu
+	started time.Time
+	done    chan struct{} // closed under Cache.mu
 
 	// Guarded by Cache.mu.
-	waiters int
-	refresh bool // it goes on when nobody waits
+	cancels   []context.CancelFunc // one for each call
+	waiters   int
+	refresh   bool          // it goes on when nobody waits
+	deserted  bool          // a caller has given up on it
+	backupAge time.Duration // at which the next backup is due
 
-	// Set before done is closed.
-	value       V                 // what the callers get, which may be a fallback's stand-in
-	fetched     *V                // what the function returned, or nil if it did not succeed
-	result      resilience.Result // of the policies
-	replaceable bool              // a fallback would stand in for result
-	panicked    *resilience.PanicError
-	throttled   atomic.Bool // the latest attempt was told "not now"
+	outcome[V] // set before done is closed
 }
 
-// run calls fn through the policies, and records how that went.
-func (f *fetch[V]) run(ctx context.Context, fn func(context.Context) (V, error), policies []resilience.Policy) {
-	// A fallback that only notes that it was called, so that the cache and
-	// package fallback cannot disagree on which errors are replaced.
-	rule := fallback.New(func(_ context.Context, err error) (V, error) {
-		f.replaceable = true
-		return f.value, err
-	})
-	record := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
-		f.result = next.Run(ctx)
-		return f.result
-	})
-	// Innermost, since a fallback among the policies hides the attempt's error.
-	noteThrottling := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
-		r := next.Run(ctx)
-		if r.Verdict().Outcome != resilience.Inconclusive {
-			f.throttled.Store(r.Throttled())
-		}
-		return r
-	})
-	var latest atomic.Pointer[V] // hedged attempts run concurrently
-	value, err := resilience.Execute(ctx, func(ctx context.Context) (V, error) {
-		v, err := fn(ctx)
-		if err == nil {
-			latest.Store(&v)
-		}
-		return v, err
-	}, slices.Concat([]resilience.Policy{rule, record}, policies, []resilience.Policy{noteThrottling})...)
-
-	f.value = value
-	if f.result.Err == nil && err != nil { // refused before record ran, as for a nil policy
-		f.result = resilience.Reject(err)
-	}
-	if err == nil && f.result.Verdict().Outcome == resilience.Success {
-		f.fetched = latest.Load()
+func (f *fetch[V]) ended() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
 	}
 }
 
-// answered reports whether a fetch that brought no value got a final answer
-// from a healthy dependency, such as not found.
-func (f *fetch[V]) answered() bool {
-	outcome := f.result.Verdict().Outcome
-	healthy := outcome == resilience.Success || outcome == resilience.Ignored
-	return healthy && !f.replaceable && !f.result.Throttled() && !f.throttled.Load()
+func (f *fetch[V]) cancel() {
+	for _, cancel := range f.cancels {
+		cancel()
+	}
 }
 
-// start begins the fetch of key. The caller holds c.mu.
-func (c *Cache[K, V]) start(ctx context.Context, key K, fn func(context.Context) (V, error), policies []resilience.Policy) *fetch[V] {
+// ifIdempotent keeps a backup from running a function that is not safe to run twice.
+var ifIdempotent = resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+	if !next.Idempotent() {
+		return resilience.Reject(errors.New("cache: the function is already running"))
+	}
+	return next.Run(ctx)
+})
+
+// start begins f's first call, or a backup, with w's function. The caller holds Cache.mu.
+func (w *caller[K, V]) start(ctx context.Context, f *fetch[V]) {
+	c, backup := w.cache, len(f.cancels) > 0
+	policies := slices.Concat([]resilience.Policy{c.bound}, w.policies)
+	if backup {
+		policies = slices.Insert(policies, 0, resilience.Policy(ifIdempotent))
+	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	f := &fetch[V]{cancel: cancel, done: make(chan struct{})}
-	c.fetches[key] = f
+	f.cancels = append(f.cancels, cancel)
 	go func() {
+		var o outcome[V]
 		returned := false
 		defer func() {
 			if !returned {
-				f.panicked = asPanicError(recover())
+				o.panicked = asPanicError(recover())
+			} else if backup && o.result.Kind() != resilience.KindAnswer {
+				return // the first call may yet succeed
 			}
-			if waiters := c.finish(key, f); waiters == 0 && f.panicked != nil {
-				c.logLatePanic(ctx, f.panicked)
+			if waiters := c.finish(w.key, f, o); waiters == 0 && o.panicked != nil {
+				cmp.Or(c.logger, slog.Default()).ErrorContext(ctx, "a fetch panicked after its callers had gone",
+					"event", resilience.EventLatePanic, "pipeline", c.name, "error", o.panicked)
 			}
-			cancel()
 		}()
-		f.run(ctx, fn, slices.Concat([]resilience.Policy{c.bound}, policies))
+		o = run(ctx, w.fn, policies)
 		returned = true
 	}()
-	return f
 }
 
-// finish stores what f found, unless the key was forgotten or every caller left,
-// and wakes the callers. It returns how many there are.
-func (c *Cache[K, V]) finish(key K, f *fetch[V]) (waiters int) {
-	now, answered := time.Now(), f.panicked == nil && f.answered()
+// finish ends f with o, unless another of its calls has. It stores what was found,
+// unless the key was forgotten or every caller left. It returns how many callers get o.
+func (c *Cache[K, V]) finish(key K, f *fetch[V], o outcome[V]) (waiters int) {
+	now, answered := time.Now(), o.result.Kind() == resilience.KindAnswer
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if f.ended() {
+		return 0
+	}
+	f.outcome = o
 	close(f.done)
+	f.cancel()
 	if c.fetches[key] != f {
 		return f.waiters
 	}
 	delete(c.fetches, key)
 	switch {
-	case f.panicked != nil:
-		c.store.fail(key, f.panicked)
-	case f.fetched != nil:
+	case o.panicked != nil:
+		c.store.fail(key, o.panicked)
+	case o.fetched != nil:
 		if c.ttl > 0 || c.staleIfError > 0 {
-			c.store.put(key, *f.fetched, now)
+			c.store.put(key, *o.fetched, now)
 		}
-	case answered:
+	case answered: // such as not found
 		c.store.drop(key)
-	case f.result.Err != nil:
-		c.store.fail(key, f.result.Err)
+	case o.result.Err != nil:
+		c.store.fail(key, o.result.Err)
 	}
 	return f.waiters
 }
@@ -144,9 +136,4 @@ func asPanicError(recovered any) *resilience.PanicError {
 		return p
 	}
 	return &resilience.PanicError{Value: recovered, Stack: debug.Stack()}
-}
-
-func (c *Cache[K, V]) logLatePanic(ctx context.Context, p *resilience.PanicError) {
-	cmp.Or(c.logger, slog.Default()).ErrorContext(ctx, "a fetch panicked after its callers had gone",
-		"event", resilience.EventLatePanic, "pipeline", c.name, "error", p)
 }

@@ -2,8 +2,11 @@ package cache_test
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"runtime"
 	"strings"
 	"sync"
@@ -14,7 +17,10 @@ import (
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/cache"
+	"github.com/resilience/resilience/hedge"
 	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/resiliencedebug"
+	"github.com/resilience/resilience/retry"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -104,6 +110,130 @@ func TestFetchIsBoundedEvenIfItIgnoresItsContext(t *testing.T) {
 			testkit.Matches(t, got.Cause, timeout.ErrExceeded)
 			testkit.Equal(t, "outcomes", seen.Outcomes(), []resilience.Outcome{resilience.Failure})
 			expect(t, c, give("new"), "new")
+		})
+	}
+}
+
+// impatientCallers starts a Get of k every 100ms for a minute, each with a deadline of
+// 1s. It returns when the first of them got a value, or 0 if none did.
+func impatientCallers(t *testing.T, c *words, fn function, policies ...resilience.Policy) time.Duration {
+	var first atomic.Int64
+	var wg sync.WaitGroup
+	for start := time.Now(); time.Since(start) < 59*time.Second; time.Sleep(100 * time.Millisecond) {
+		wg.Go(func() {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			if v, err := c.Get(ctx, "k", fn, policies...); err == nil && v == "new" {
+				first.CompareAndSwap(0, int64(time.Since(start)))
+			}
+		})
+	}
+	wg.Wait()
+	return time.Duration(first.Load())
+}
+
+func TestFetchThatOutlastsItsCallersGetsBackups(t *testing.T) {
+	const s = time.Second
+	hang, slow := slowly(time.Hour, "", nil), slowly(20*s, "new", nil)
+	for name, tc := range map[string]struct {
+		calls     []function // the last is repeated
+		policies  []resilience.Policy
+		served    time.Duration
+		wantCalls int32
+	}{
+		"one hangs":          {[]function{hang, give("new")}, nil, 4 * s, 2},
+		"a backup hangs too": {[]function{hang, hang, give("new")}, nil, 8 * s, 3},
+		"all are slow":       {[]function{slow}, nil, 20 * s, 4},
+		"the backups fail":   {[]function{slow, fail(testkit.ErrBoom)}, nil, 20 * s, 4},
+		"all hang":           {[]function{hang}, nil, 0, 5},
+		"not idempotent":     {[]function{slow}, []resilience.Policy{resilience.NotIdempotent()}, 20 * s, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var calls, running atomic.Int32
+				served := impatientCallers(t, cache.New[string, string](cache.WithTTL(time.Hour)), func(ctx context.Context) (string, error) {
+					running.Add(1)
+					defer running.Add(-1)
+					return tc.calls[min(int(calls.Add(1)), len(tc.calls))-1](ctx)
+				}, tc.policies...)
+				synctest.Wait()
+				testkit.Equal(t, "first served after", served, tc.served)
+				testkit.Equal(t, "calls", calls.Load(), tc.wantCalls)
+				testkit.Equal(t, "still running", running.Load(), 0)
+			})
+		})
+	}
+}
+
+func TestPatientCallersShareOneSlowCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := primed(t)
+		go expect(t, c, slowly(30*time.Second, "new", nil), "new")
+		time.Sleep(20 * time.Second)
+		expect(t, c, give("a second call"), "new")
+	})
+}
+
+func TestHedgedFetchStoresWhatItReturned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := cache.New[string, string](cache.WithTTL(time.Hour))
+		linger := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			defer time.Sleep(time.Minute)
+			return next.Run(ctx)
+		})
+		expect(t, c, func(ctx context.Context) (string, error) {
+			if hedge.Attempt(ctx) > 1 {
+				return "winner", nil
+			}
+			time.Sleep(2 * time.Second)
+			return "loser", nil
+		}, "winner", linger, hedge.New(time.Second))
+		expect(t, c, give("unused"), "winner")
+	})
+}
+
+func TestEveryHandlerLearnsWhetherTheSharedFetchGaveUp(t *testing.T) {
+	for want, err := range map[bool]error{true: testkit.ErrBoom, false: resilience.Permanent(testkit.ErrBoom)} {
+		synctest.Test(t, func(t *testing.T) {
+			c := cache.New[string, string]()
+			var wg sync.WaitGroup
+			for n := range 20 {
+				wg.Go(func() {
+					_, _, _ = resilience.Serve(t.Context(), func(ctx context.Context) (string, error) {
+						if n == 0 && !want {
+							resilience.GiveUp(ctx) // on another call, which is no news for the rest
+						}
+						v, err := c.Get(ctx, "k", slowly(time.Second, "", err), retry.New())
+						testkit.Equal(t, "gave up", resilience.GaveUp(ctx), want || n == 0)
+						return v, err
+					})
+				})
+				synctest.Wait()
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func TestPageShowsHowRefreshesFareUnderStaleIfSlow(t *testing.T) {
+	for want, err := range map[string]error{"healthy": nil, "failing": testkit.ErrBoom} {
+		synctest.Test(t, func(t *testing.T) {
+			page := resiliencedebug.New()
+			c := cache.New[string, string](cache.WithStaleIfError(time.Hour), cache.WithStaleIfSlow(0), cache.WithWrapper(page.Wrapper("words")))
+			expect(t, c, give("a"), "a")
+			for range 19 {
+				expect(t, c, slowly(time.Millisecond, "a", err), "a")
+				time.Sleep(time.Second)
+			}
+			w := httptest.NewRecorder()
+			page.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/?format=json", nil))
+			var view struct {
+				Pipelines []struct{ Health, Summary string }
+			}
+			testkit.Matches(t, json.Unmarshal(w.Body.Bytes(), &view), nil)
+			if got := view.Pipelines[0]; got.Health != want || strings.Contains(got.Summary, "rejected") {
+				t.Errorf("got %+v, want %s", got, want)
+			}
 		})
 	}
 }
