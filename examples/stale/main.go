@@ -11,10 +11,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/cache"
-	"github.com/resilience/resilience/circuit"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 const ttl = 200 * time.Millisecond
@@ -32,8 +30,7 @@ func run(ctx context.Context, out io.Writer) error {
 	}
 	defer server.kill()
 
-	breaker := circuit.New(circuit.WithFailureThreshold(2), circuit.WithResetTimeout(time.Second))
-	policies := resilience.MustNew(resilience.WithPolicies(timeout.New(5*time.Second), breaker))
+	policies := standard.New("prices", 2*time.Second)
 	prices := cache.New[string, string](cache.WithTTL(ttl), cache.WithStaleIfError(time.Hour))
 
 	show := func(item string) {
@@ -64,9 +61,6 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer server.kill()
-	if err := breaker.Wait(ctx); err != nil {
-		return err
-	}
 	show("tea")
 	return nil
 }
