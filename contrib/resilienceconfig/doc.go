@@ -26,5 +26,6 @@
 //
 // This is version 1 of the format. Later releases may add keys, and will read
 // every valid version 1 file with the same meaning. A file may be at most 1 MiB,
-// nested 32 deep, and have 100,000 keys once its aliases are expanded.
+// nested 32 deep, and have 100,000 keys once its aliases are expanded. It is
+// UTF-8, or UTF-16 with a byte order mark.
 package resilienceconfig

@@ -57,18 +57,24 @@ func version1() config.Settings {
 	}}
 }
 
+// withIdle is what testdata/idle.yaml means.
+func withIdle() config.Pipeline {
+	return config.Pipeline{Timeout: 2 * time.Second, Idle: new(time.Minute), AttemptTimeout: 500 * time.Millisecond, AttemptIdle: new(time.Duration)}
+}
+
 func TestVersion1FilesKeepTheirMeaning(t *testing.T) {
 	want := version1()
 	equal(t, "YAML", must(config.Decode(sample("v1.yaml"))), want)
 	delete(want.Pipelines, "payments")
 	delete(want.Pipelines, "hosts")
 	equal(t, "JSON", must(config.Decode(sample("v1.json"))), want)
+	equal(t, "later keys", must(config.Decode(sample("idle.yaml"))).Pipelines["feed"], withIdle())
 }
 
 // Each key, left out in turn, must change what its policy says of itself.
 func TestEveryKeyReachesItsPolicy(t *testing.T) {
 	reached := make(map[string]bool)
-	for _, p := range version1().Pipelines {
+	for _, p := range append(slices.Collect(maps.Values(version1().Pipelines)), withIdle()) {
 		describe := func() string { return config.Settings{Pipelines: map[string]config.Pipeline{"p": p}}.String() }
 		whole := describe()
 		var visit func(v reflect.Value)

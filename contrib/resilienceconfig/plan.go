@@ -36,7 +36,7 @@ type section struct {
 func (c *config) plan(name string, p Pipeline) *plan {
 	var all []section
 	if p.Timeout != 0 {
-		all = append(all, timeoutSection("timeout", p.Timeout, p.Abandon))
+		all = append(all, timeoutSection("timeout", p.Timeout, p.Abandon, p.Idle))
 	}
 	if p.Circuit != nil {
 		all = append(all, p.Circuit.section(c.circuitOptions.of(name), c.newBreaker))
@@ -59,7 +59,7 @@ func (c *config) plan(name string, p Pipeline) *plan {
 		all = append(all, p.Bulkhead.section())
 	}
 	if p.AttemptTimeout != 0 {
-		all = append(all, timeoutSection("attempt_timeout", p.AttemptTimeout, p.AttemptAbandon))
+		all = append(all, timeoutSection("attempt_timeout", p.AttemptTimeout, p.AttemptAbandon, p.AttemptIdle))
 	}
 	return &plan{settings: p, sections: all, revision: 1}
 }
@@ -68,8 +68,9 @@ func (p *plan) sharesAny() bool {
 	return slices.ContainsFunc(p.sections, func(s section) bool { return s.shared })
 }
 
-func timeoutSection(key string, d time.Duration, abandon bool) section {
-	return section{key: key, local: func() resilience.Policy { return timeout.New(d, flag(abandon, timeout.WithAbandon)) }}
+func timeoutSection(key string, d time.Duration, abandon bool, idle *time.Duration) section {
+	opts := []timeout.Option{flag(abandon, timeout.WithAbandon), present(idle, timeout.WithIdle)}
+	return section{key: key, local: func() resilience.Policy { return timeout.New(d, opts...) }}
 }
 
 func (s *Keyed) options() []keyed.Option { return []keyed.Option{given(s.MaxKeys, keyed.WithMaxKeys)} }

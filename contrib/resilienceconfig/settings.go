@@ -29,6 +29,9 @@ type Pipeline struct {
 	// Abandon returns at the timeout even if the function ignores its context.
 	// The function must be safe to leave running.
 	Abandon bool `yaml:"abandon,omitempty" needs:"timeout"`
+	// Idle is the longest wait for a stream's later items, if it should differ
+	// from the timeout. With 0 there is no limit.
+	Idle *time.Duration `yaml:"idle,omitempty" is:"nonnegative" needs:"timeout"`
 	// Circuit stops calls to a dependency that is failing.
 	Circuit *Circuit `yaml:"circuit,omitempty"`
 	// Bulkhead bounds how many calls run at once.
@@ -43,6 +46,8 @@ type Pipeline struct {
 	AttemptTimeout time.Duration `yaml:"attempt_timeout,omitempty" is:"positive"`
 	// AttemptAbandon is abandon for the attempt's timeout.
 	AttemptAbandon bool `yaml:"attempt_abandon,omitempty" needs:"attempt_timeout"`
+	// AttemptIdle is idle for the attempt's timeout.
+	AttemptIdle *time.Duration `yaml:"attempt_idle,omitempty" is:"nonnegative" needs:"attempt_timeout"`
 }
 
 // Keyed holds the options of package keyed.

@@ -23,7 +23,7 @@ func (f *faults) validate(s Settings, c *config) {
 		}
 		f.checkFields(reflect.ValueOf(p), path)
 		// The policies have the last word, and alone know which values conflict. A
-		// timeout has only the one.
+		// timeout's never do.
 		for _, section := range c.plan(name, p).sections {
 			if at := join(path, section.key); section.settings != nil && !f.tainted[at] {
 				f.checkPolicy(section, at)

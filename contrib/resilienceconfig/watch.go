@@ -22,10 +22,12 @@ const (
 // logged and reported by [Registry.Err], and the last good settings stay.
 //
 // It reads the file by name four times a second, so it follows editors that
-// rename and Kubernetes' swap of a symlink. Contents must stand for half a second.
-// Half of a YAML file is often valid, so those that drop a setting, or newly
-// lack the final newline, must stand for five. A writer that may stall for
-// longer must write another file and rename it.
+// rename and Kubernetes' swap of a symlink. Kubernetes never updates a file that
+// is mounted with subPath.
+//
+// Half of a YAML file is often valid, so new contents must stand for half a second,
+// or for five if they drop a setting or the final newline. A writer that may stall
+// for longer must use JSON, or write another file and rename it.
 func (r *Registry) Watch(ctx context.Context, path string) {
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
