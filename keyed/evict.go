@@ -20,6 +20,10 @@ const (
 	classes
 )
 
+// secondLook is how many set-aside keys of each class a search asks again. More
+// would slow every new key of a full Set; fewer would overlook recovered keys.
+const secondLook = 32
+
 // search is where to look for a victim, in order, and at how many entries:
 //
 //   - one busy and one degraded entry, in case they have recovered since;
@@ -30,7 +34,7 @@ const (
 var search = [...]struct {
 	class class
 	most  int
-}{{busy, 1}, {degraded, 1}, {healthy, math.MaxInt}, {busy, 32}, {degraded, 32}}
+}{{busy, 1}, {degraded, 1}, {healthy, math.MaxInt}, {busy, secondLook}, {degraded, secondLook}}
 
 // A victim is an idle entry as it was when a search saw it.
 type victim[K comparable] struct {

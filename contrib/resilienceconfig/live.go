@@ -115,7 +115,7 @@ func (l *live) finishReload() {
 			_ = l.keys.Reconfigure(nil, done.settings.Keyed.options()...) // max_keys has been validated
 		}
 		for _, i := range l.instances() {
-			_ = i.catchUp() // it has been built
+			_ = i.catchUp() // only an unbuilt instance can fail
 		}
 	}
 }
