@@ -45,7 +45,7 @@ func newWindow(r *rules) window {
 	case !r.sampled():
 		return noWindow{}
 	case r.countWindow > 0:
-		return &countWindow{ring: make([]sample, r.countWindow)}
+		return &countWindow{size: r.countWindow}
 	default:
 		return &timeWindow{rolling.New[tally](r.window)}
 	}
@@ -72,7 +72,8 @@ func (w *timeWindow) total() (sum tally) {
 }
 
 type countWindow struct {
-	ring []sample
+	size int
+	ring []sample // grows to size, so that a breaker with few calls takes little memory
 	next int
 	sum  tally
 }
@@ -82,12 +83,15 @@ func (w *countWindow) total() tally    { return w.sum }
 func (w *countWindow) reset()          { w.sum = tally{} }
 
 func (w *countWindow) add(s sample, n int) {
-	for range min(n, len(w.ring)) {
-		if w.sum.calls == len(w.ring) {
+	for range min(n, w.size) {
+		if w.next == len(w.ring) {
+			w.ring = append(w.ring, 0)
+		}
+		if w.sum.calls == w.size {
 			w.sum.add(w.ring[w.next], -1)
 		}
 		w.ring[w.next] = s
 		w.sum.add(s, 1)
-		w.next = (w.next + 1) % len(w.ring)
+		w.next = (w.next + 1) % w.size
 	}
 }
