@@ -8,18 +8,10 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/bulkhead"
-	"github.com/resilience/resilience/circuit"
-	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
-var dns = resilience.MustNew(resilience.WithPolicies( // one for each dependency
-	timeout.New(2*time.Second),                  // for the whole call
-	circuit.New(circuit.WithAdaptive()),         // backs off while it is down
-	retry.New(),                                 // with backoff and a budget
-	bulkhead.New(1000, bulkhead.WithAdaptive()), // finds its own limit, up to 1,000
-))
+var dns = standard.New("dns", 2*time.Second) // one for each dependency
 
 func main() {
 	ips, err := resilience.Execute(context.Background(), func(ctx context.Context) ([]net.IP, error) {

@@ -1,5 +1,5 @@
-// Command quickstart calls a real HTTP server through the full pipeline while
-// the server is healthy, flaky, hung, down and back, and prints what happens.
+// Command quickstart calls a real HTTP server through standard.New while the
+// server is healthy, flaky, hung, down and back, and prints what happens.
 package main
 
 import (
@@ -12,10 +12,7 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/bulkhead"
-	"github.com/resilience/resilience/circuit"
-	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 func main() {
@@ -26,22 +23,14 @@ func main() {
 
 func run(ctx context.Context, out io.Writer) error {
 	story := &timeline{out: out, start: time.Now()}
-	breaker := circuit.New(circuit.WithAdaptive())
-	pipeline, err := resilience.New(
-		resilience.WithName("greeter"),
-		resilience.WithPolicies(timeout.New(time.Second), breaker, bulkhead.New(32), retry.New()),
-		resilience.WithObserver(story),
-	)
-	if err != nil {
-		return err
-	}
+	greeter := standard.New("greeter", time.Second, resilience.WithObserver(story))
 
 	server := newServer()
 	defer server.Close()
 	call := func() (string, error) {
 		return resilience.Execute(ctx, func(ctx context.Context) (string, error) {
 			return get(ctx, server.URL)
-		}, pipeline)
+		}, greeter)
 	}
 	phase := func(m mood, heading string) {
 		server.become(m)
@@ -58,12 +47,12 @@ func run(ctx context.Context, out io.Writer) error {
 	story.result(call())
 
 	phase(down, "DOWN, under 50 calls a second: the circuit opens, and then only a few probes reach the server.")
-	for seconds := 0; seconds < 3 || breaker.State() == circuit.Closed; seconds++ {
+	for seconds := 0; seconds < 3 || !story.open.Load(); seconds++ {
 		story.traffic(call)
 	}
 
 	phase(healthy, "BACK: the next probe succeeds, and so do the calls after it.")
-	for ctx.Err() == nil && breaker.State() != circuit.Closed {
+	for ctx.Err() == nil && story.open.Load() {
 		story.traffic(call)
 	}
 	story.result(call())

@@ -19,6 +19,7 @@ import (
 type timeline struct {
 	start time.Time
 	busy  atomic.Bool // under traffic, only the circuit's changes are printed
+	open  atomic.Bool // the circuit has opened, and not yet closed
 
 	mu  sync.Mutex
 	out io.Writer
@@ -68,6 +69,9 @@ func (t *timeline) traffic(call func() (string, error)) {
 
 // Observe implements [resilience.Observer].
 func (t *timeline) Observe(_ context.Context, e resilience.Event) {
+	if e.Name == circuit.EventOpened || e.Name == circuit.EventClosed {
+		t.open.Store(e.Name == circuit.EventOpened)
+	}
 	if t.busy.Load() && (!strings.HasPrefix(e.Name, "circuit.") || e.Name == circuit.EventRejected) {
 		return
 	}
