@@ -203,15 +203,29 @@ func (t *task) discard() {
 	}
 }
 
-// finish takes t out of the ledger, and runs the release functions for which it
-// was the last task, innermost first. A second call does nothing.
+// finish runs the release functions for which t is the last task, innermost first,
+// and then takes t out of the ledger. A second call does nothing.
 func (t *task) finish() {
+	if release := t.nextRelease(); release != nil {
+		defer t.finish() // deferred, so that the rest run even if this one panics
+		release()
+	}
+}
+
+// nextRelease leaves t's leases one at a time. So until a release has returned,
+// such as one that stops a stream, those further out still wait for t.
+func (t *task) nextRelease() func() {
 	t.ledger.mu.Lock()
+	defer t.ledger.mu.Unlock()
+	for len(t.leases) > 0 {
+		l := t.leases[0]
+		t.leases = t.leases[1:]
+		if l.tasks--; l.tasks == 0 {
+			return l.release
+		}
+	}
 	t.unlink()
-	due := slices.DeleteFunc(t.leases, func(h *lease) bool { h.tasks--; return h.tasks > 0 })
-	t.leases = nil
-	t.ledger.mu.Unlock()
-	releaseAll(due)
+	return nil
 }
 
 func (t *task) unlink() {
@@ -227,12 +241,4 @@ func (t *task) unlink() {
 		t.list.newest = t.older
 	}
 	t.list, t.older, t.newer = nil, nil, nil
-}
-
-// releaseAll goes on even if a release panics.
-func releaseAll(leases []*lease) {
-	if len(leases) > 0 {
-		defer releaseAll(leases[1:])
-		leases[0].release()
-	}
 }

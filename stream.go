@@ -49,7 +49,10 @@ func firstItem[T any](ctx context.Context, open func(context.Context) iter.Seq2[
 // passItems yields first and the later items, and ends f. It returns the stream's
 // error, for the caller to yield once the permits are free.
 func passItems[T any](f *Flow, first T, yield func(T, error) bool) (_ T, err error) {
-	s, _ := f.source.(*source[T]) // nil if a policy supplied first
+	var s *source[T] // stays nil if a policy supplied first, or cleared its error
+	if f.started {
+		s, _ = f.source.(*source[T])
+	}
 	it, inSource := item[T]{value: first, ok: s == nil || !s.empty}, false
 	defer func() {
 		if inSource {
