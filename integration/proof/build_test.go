@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
@@ -65,6 +66,8 @@ func (w *world) buildOne(s spec, place string) policies {
 		return policies{w.fallback(s)}
 	case "keyed":
 		return w.keyed(s, place)
+	case "balance":
+		return w.balancer(s, place)
 	case "pipeline":
 		return policies{w.pipeline(s, place)}
 	case "registry":
@@ -204,6 +207,32 @@ func (w *world) keyed(s spec, place string) policies {
 	w.tunable(func(other bool) error { return set.Reconfigure(nil, keyed.WithMaxKeys(s.size(other))) })
 	w.watch(set, func() { w.require(len(set.Policies()) <= s.N, "set %s has more than %d keys", place, s.N) })
 	return policies{meter(func(ctx context.Context) context.Context { return set.WithKey(ctx, callOf(ctx).Key) }), set}
+}
+
+// balancer gives each endpoint the inner policies, and is retuned by replacing an
+// endpoint. It must run the rest of the call no more often than they do.
+func (w *world) balancer(s spec, place string) policies {
+	var made atomic.Int64
+	ready := make([]resilience.Policy, 3+len(w.Retunes)) // built now, since building takes w.mu
+	for i := range ready {
+		ready[i] = resilience.MustNew(resilience.WithPolicies(w.build(s.Inner, fmt.Sprint(place, "/endpoint ", i))...))
+	}
+	b := balance.New([]int{0, 1, 2}[:s.N+1], when(s.Flag, balance.WithFailover()),
+		when(len(s.Inner) > 0, balance.WithEndpointPolicy(func(int) resilience.Policy { return ready[made.Add(1)-1] })))
+	var replaced atomic.Int64
+	w.tunable(func(bool) error { return b.SetEndpoints([]int{0, 2 + int(replaced.Add(1))}) })
+	w.watch(inFlight{b}, func() {})
+	if len(s.Inner) > 0 {
+		return policies{b}
+	}
+	return w.atMost(1, b)
+}
+
+// inFlight is a balancer that is busy while it counts an attempt as in flight.
+type inFlight struct{ *balance.Balancer[int] }
+
+func (b inFlight) Status() resilience.Status {
+	return resilience.Status{Busy: slices.ContainsFunc(b.Snapshot(), func(e balance.EndpointSnapshot) bool { return e.InFlight != 0 })}
 }
 
 // pipeline has, with Flag, a classifier that calls every error worth retrying.

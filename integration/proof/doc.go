@@ -1,7 +1,7 @@
 // Package proof tests the library on random input: the breaker against a model,
-// random pipelines, retuned and reloaded as they run, against what must hold for
-// any of them, service after random outages, and all of the policies under real
-// concurrency.
+// calls and streams through random pipelines, retuned and reloaded as they run,
+// against what must hold for any of them, service after random outages, and all
+// of the policies under real concurrency.
 //
 // The seed is fixed, and -thorough draws many more cases from it. To search further:
 //

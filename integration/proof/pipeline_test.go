@@ -81,6 +81,11 @@ func (w *world) call(c *call, policies policies) {
 			c.panics.Store("the caller's", nil)
 		}
 	}()
+	if c.Via == viaStream {
+		w.read(c, policies)
+		returned = true
+		return
+	}
 	if c.Via == viaExecute {
 		v, err := resilience.Execute(c.ctx, w.fn, policies...)
 		returned = true
@@ -123,7 +128,7 @@ func (w *world) checkResult(c *call, v *attempt, err error) {
 		w.require(err != nil || v != nil && v.act.Then == "succeed", "no error, and no value of a success")
 		w.require(err == nil || v == nil || v.act.Then != "succeed" && errors.Is(err, v), "the error %q is not that of the value", err)
 	}
-	if c.Via == viaExecute {
+	if !c.Via.holds() {
 		return
 	}
 	w.require(err == nil || v == nil, "Hold returned both a value and an error")
@@ -154,9 +159,10 @@ func (w *world) checkAttempts() {
 	defer w.mu.Unlock()
 	for _, a := range w.attempts {
 		want := 0
-		if a.call.Via != viaExecute && a.gaveValue && !a.returned {
+		if a.call.Via.holds() && a.gaveValue && !a.returned {
 			want = 1
 		}
+		w.require(!a.sourceOpen, "a stream's source was left open")
 		w.require(a.discards == want, "a value (returned: %t) was discarded %d times", a.returned, a.discards)
 		if returned := a.call.returned; a.ended.Before(returned) {
 			w.require(!a.discarded.After(returned), "an attempt was discarded after Hold had returned")

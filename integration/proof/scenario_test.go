@@ -48,6 +48,7 @@ type plan struct {
 	Priority               bulkhead.Priority
 	Start, Deadline, Leave time.Duration
 	Attempts               []act // the last is repeated
+	Rest                   act   // what a stream does after its first item
 }
 
 type via string
@@ -57,7 +58,11 @@ const (
 	viaRelease      via = "Hold, release"
 	viaReleaseTwice via = "Hold, release twice"
 	viaContext      via = "Hold, end the context"
+	viaStream       via = "Stream"
 )
+
+// holds reports whether the call is made with Hold.
+func (v via) holds() bool { return v != viaExecute && v != viaStream }
 
 // An act is what the function does in one attempt.
 type act struct {
@@ -83,7 +88,7 @@ func drawScenario(t *rapid.T) scenario {
 func specs(depth int) *rapid.Generator[spec] {
 	kinds := []string{"bulkhead", "retry", "hedge", "timeout", "circuit", "not idempotent", "fallback", "ratelimit", "twice", "race", "keep", "chaos"}
 	if depth > 0 {
-		kinds = append(kinds, "pipeline", "pipeline", "keyed", "keyed", "registry", "registry")
+		kinds = append(kinds, "pipeline", "pipeline", "keyed", "keyed", "registry", "registry", "balance", "balance")
 	}
 	return specsOf(kinds, depth)
 }
@@ -98,7 +103,7 @@ func specsOf(kinds []string, depth int) *rapid.Generator[spec] {
 			Adaptive: rapid.Bool().Draw(t, "adaptive"),
 		}
 		switch s.Kind {
-		case "pipeline", "keyed":
+		case "pipeline", "keyed", "balance":
 			s.Inner = rapid.SliceOfN(specs(depth-1), 0, 3).Draw(t, "inner")
 		case "registry":
 			s.Inner = rapid.SliceOfN(specsOf(registryKinds, 0), 1, 6).Draw(t, "inner")
@@ -109,13 +114,18 @@ func specsOf(kinds []string, depth int) *rapid.Generator[spec] {
 
 func drawPlan(t *rapid.T) plan {
 	return plan{
-		Via:      pick(t, "via", viaRelease, viaExecute, viaContext, viaReleaseTwice),
+		Via:      pick(t, "via", viaStream, viaRelease, viaExecute, viaContext, viaReleaseTwice),
 		Key:      pick(t, "key", 0, 1, 2),
 		Priority: pick(t, "priority", bulkhead.Normal, bulkhead.High, bulkhead.Low),
 		Start:    pick(t, "start", 0, ms, 3*ms, 10*ms, 30*ms),
 		Deadline: pick(t, "deadline", 0, 0, 0, 5*ms, 0, 20*ms, -ms),
 		Leave:    pick(t, "leave", 0, 0, 0, 2*ms, 0, 5*ms),
 		Attempts: rapid.SliceOfN(rapid.Custom(drawAct), 1, 4).Draw(t, "attempts"),
+		Rest: act{
+			Takes: pick(t, "gap", ms, 0, 2*ms, time.Second),
+			Deaf:  rapid.Bool().Draw(t, "deaf later"),
+			Then:  rapid.Permutation(streamEndings).Draw(t, "ending")[0],
+		},
 	}
 }
 

@@ -64,6 +64,7 @@ type attempt struct {
 	ended               time.Time
 	panicked, gaveValue bool
 	returned, released  bool
+	sourceOpen          bool // of a stream, until its sequence returns
 	discards            int
 	discarded           time.Time
 }
@@ -124,12 +125,12 @@ func (w *world) use(c callback) {
 	}
 }
 
-// passesInUse counts the passes under which an attempt is running, or has a
-// value that Hold must keep alive.
+// passesInUse counts the passes under which an attempt or a stream is running, or
+// there is a value that Hold must keep alive.
 func (w *world) passesInUse(match func(*pass) bool) int {
 	inUse := make(map[*pass]bool)
 	for _, a := range w.attempts {
-		held := a.call.Via != viaExecute && a.gaveValue && a.discards == 0 && !a.released && a.ctx.Err() == nil
+		held := a.sourceOpen || a.call.Via.holds() && a.gaveValue && a.discards == 0 && !a.released && a.ctx.Err() == nil
 		if !held && !a.ended.IsZero() {
 			continue
 		}
