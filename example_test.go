@@ -1,11 +1,14 @@
 package resilience_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
+	"log"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -15,19 +18,12 @@ import (
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 func Example() {
-	users := resilience.MustNew(
-		resilience.WithName("users"),
-		resilience.WithPolicies(
-			timeout.New(2*time.Second),
-			circuit.New(),
-			bulkhead.New(32),
-			retry.New(),
-		),
-	)
+	users := standard.New("users", 2*time.Second)
+
 	name, err := resilience.Execute(context.Background(), func(ctx context.Context) (string, error) {
 		if retry.Attempt(ctx) == 1 {
 			return "", errors.New("connection reset")
@@ -51,18 +47,17 @@ func ExampleNew() {
 
 func ExampleExpected() {
 	errNotFound := errors.New("no such user")
-	breaker := circuit.New(circuit.WithFailureThreshold(1))
+	users := standard.New("users", 2*time.Second)
 
 	err := resilience.Do(context.Background(), func(context.Context) error {
 		return resilience.Expected(errNotFound)
-	}, breaker, retry.New())
-	fmt.Println(errors.Is(err, errNotFound), breaker.State())
-	// Output: true closed
+	}, users)
+	fmt.Println(err, errors.Is(err, errNotFound))
+	// Output: no such user true
 }
 
 func ExampleWithClassifier() {
-	files := resilience.MustNew(
-		resilience.WithPolicies(circuit.New(), retry.New()),
+	files := standard.New("files", time.Second,
 		resilience.WithClassifier(func(err error, proposed resilience.Verdict) resilience.Verdict {
 			if errors.Is(err, fs.ErrNotExist) {
 				return resilience.Verdict{Outcome: resilience.Ignored}
@@ -91,14 +86,88 @@ func ExampleWithObserver() {
 }
 
 func ExampleNotIdempotent() {
-	err := resilience.Do(context.Background(), func(context.Context) error {
+	ctx, payments := context.Background(), standard.New("payments", 2*time.Second)
+	charge := func(context.Context) error {
 		fmt.Println("charging the card")
-		return errors.New("connection reset")
-	}, retry.New(), resilience.NotIdempotent())
-	fmt.Println(err)
+		return io.ErrUnexpectedEOF
+	}
+
+	err := resilience.Do(ctx, charge, payments, resilience.NotIdempotent())
+	if errors.Is(err, resilience.ErrOutcomeUnknown) {
+		fmt.Println("it may have been paid: ask before charging again")
+	}
 	// Output:
 	// charging the card
-	// connection reset
+	// it may have been paid: ask before charging again
+}
+
+func ExampleThrottled() {
+	err := resilience.Do(context.Background(), func(ctx context.Context) error {
+		if retry.Attempt(ctx) == 1 {
+			return resilience.Throttled(errors.New("quota used up"), 10*time.Millisecond)
+		}
+		return nil
+	}, standard.New("search", 2*time.Second))
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+func ExampleStream() {
+	ctx, model := context.Background(), standard.New("model", 5*time.Second)
+	complete := func(context.Context) iter.Seq2[string, error] {
+		return func(yield func(string, error) bool) {
+			_ = yield("Hello, ", nil) && yield("world", nil)
+		}
+	}
+
+	for token, err := range resilience.Stream(ctx, complete, model) {
+		if err != nil {
+			log.Print("the answer is incomplete: ", err)
+			break
+		}
+		fmt.Print(token)
+	}
+	// Output: Hello, world
+}
+
+// An adapter for a stream that is not a sequence reports each wait, and the end.
+func ExampleOpen() {
+	lines, flow, err := resilience.Open(context.Background(), func(context.Context) (*bufio.Scanner, error) {
+		return bufio.NewScanner(strings.NewReader("one\ntwo")), nil
+	}, nil, standard.New("feed", 5*time.Second))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for flow.Waiting(); lines.Scan(); flow.Waiting() {
+		flow.Received()
+		fmt.Println(lines.Text())
+	}
+	fmt.Println(flow.End(lines.Err()))
+	// Output:
+	// one
+	// two
+	// <nil>
+}
+
+func ExampleFlow_OnEnd() {
+	tally := func(r resilience.Result) resilience.Result {
+		fmt.Println(r.Kind())
+		return r
+	}
+	count := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+		r := next.Run(ctx)
+		if stream := r.Flow(); stream != nil {
+			stream.OnEnd(tally)
+			return r
+		}
+		return tally(r)
+	})
+
+	for range resilience.Stream(context.Background(), func(context.Context) iter.Seq2[int, error] {
+		return func(yield func(int, error) bool) { _ = yield(1, nil) && yield(0, io.ErrUnexpectedEOF) }
+	}, count) {
+	}
+	// Output: failure
 }
 
 func ExampleHold() {

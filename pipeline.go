@@ -42,7 +42,7 @@ type config struct {
 type Option func(*config)
 
 // WithPolicies adds policies, outermost first. The recommended order is
-// timeout, circuit, bulkhead, retry, except that an adaptive bulkhead goes last.
+// timeout, circuit, bulkhead, retry, which package standard builds for you.
 func WithPolicies(policies ...Policy) Option {
 	return func(c *config) {
 		for i, p := range policies {

@@ -23,6 +23,7 @@ import (
 	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/ratelimit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -30,22 +31,13 @@ func Example_order() {
 	ctx := context.Background()
 	fetchStock := func(context.Context) (string, error) { return "", resilience.Permanent(errors.New("bad gateway")) }
 
-	shards := keyed.New(func(string) resilience.Policy {
-		return resilience.MustNew(resilience.WithPolicies(
-			circuit.New(circuit.WithAdaptive()),
-			bulkhead.New(32),
-			retry.New(),
-			hedge.New(50*time.Millisecond),
-			ratelimit.New(100, 20),
-			timeout.New(500*time.Millisecond), // each attempt
-		))
-	})
-	inventory := resilience.MustNew(resilience.WithPolicies(
-		timeout.New(2*time.Second), // the whole call
-		shards,
+	inventory := standard.New("inventory", 2*time.Second, resilience.WithPolicies(
+		hedge.New(50*time.Millisecond),    // races a slow attempt
+		ratelimit.New(100, 20),            // each attempt and hedge takes a token
+		timeout.New(500*time.Millisecond), // a hung attempt is cut off, and retried
 	))
 
-	stock, err := resilience.Execute(shards.WithKey(ctx, "eu-1"), fetchStock, fallback.Value("unknown"), inventory)
+	stock, err := resilience.Execute(ctx, fetchStock, fallback.Value("unknown"), inventory)
 	fmt.Println(stock, err)
 	// Output: unknown <nil>
 }

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"time"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/clock"
 	"github.com/resilience/resilience/resiliencehttp"
@@ -96,21 +94,4 @@ func Example_fromRetryablehttp() {
 	defer resp.Body.Close()
 	fmt.Println(resp.Status)
 	// Output: 404 Not Found
-}
-
-func Example_criticalDependency() {
-	payments := resilience.MustNew(
-		resilience.WithName("payments"),
-		resilience.WithLogger(slog.Default()),
-		resilience.WithPolicies(
-			timeout.New(2*time.Second),
-			circuit.New(circuit.WithAdaptive()),
-			bulkhead.New(64),
-			retry.New(),
-			timeout.New(600*time.Millisecond), // for each attempt
-		),
-	)
-
-	fmt.Println(resilience.Execute(context.Background(), fetch, payments))
-	// Output: ok <nil>
 }

@@ -6,15 +6,37 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"reflect"
 	"time"
 
 	_ "modernc.org/sqlite"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/resiliencesql"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
+
+func Example_writtenOut() {
+	dns := resilience.MustNew(resilience.WithName("dns"), resilience.WithPolicies(
+		timeout.New(2*time.Second),                  // for the whole call
+		circuit.New(circuit.WithAdaptive()),         // backs off while it is down
+		bulkhead.New(1000, bulkhead.WithAdaptive()), // finds its own limit, up to 1,000
+		retry.New(), // with backoff and a budget
+	))
+
+	for i, p := range standard.New("dns", 2*time.Second).Policies() {
+		fmt.Println(reflect.DeepEqual(p.(resilience.Describer).Describe(), dns.Policies()[i].(resilience.Describer).Describe()))
+	}
+	// Output:
+	// true
+	// true
+	// true
+	// true
+}
 
 func Example_database() {
 	ctx, policies := context.Background(), newPipeline()

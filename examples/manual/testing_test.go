@@ -4,6 +4,7 @@ package manual_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -14,20 +15,19 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
-	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 func newPipeline() *resilience.Pipeline {
-	return resilience.MustNew(resilience.WithPolicies(timeout.New(2*time.Second), circuit.New(), retry.New()))
+	return standard.New("users", 2*time.Second)
 }
 
 func TestHungDependencyOpensTheCircuit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pipeline := newPipeline()
+		pipeline := standard.New("users", 2*time.Second)
 		hang := func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
 
-		for range 5 { // ten seconds, which pass at once
+		for range 10 { // twenty seconds, which pass at once
 			_ = resilience.Do(t.Context(), hang, pipeline)
 		}
 		if err := resilience.Do(t.Context(), hang, pipeline); !errors.Is(err, circuit.ErrOpen) {
@@ -69,7 +69,7 @@ func TestCheckoutDuringAnOutage(t *testing.T) {
 			charges := 0
 			service := shop{
 				charge:   func(context.Context) error { charges++; return nil },
-				payments: resilience.MustNew(resilience.WithPolicies(newPipeline(), faults)),
+				payments: standard.New("payments", 2*time.Second, resilience.WithPolicies(faults)),
 			}
 			w := httptest.NewRecorder()
 			service.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/checkout", nil))
@@ -78,4 +78,15 @@ func TestCheckoutDuringAnOutage(t *testing.T) {
 			}
 		})
 	}
+}
+
+func Example_lostAnswer() {
+	faults := chaos.New(chaos.WithLostAnswers(1, io.ErrUnexpectedEOF))
+	faults.Enable(time.Minute)
+	defer faults.Disable()
+	payments := standard.New("payments", 2*time.Second, resilience.WithPolicies(faults))
+
+	err := resilience.Do(context.Background(), func(context.Context) error { return nil }, payments, resilience.NotIdempotent())
+	fmt.Println(errors.Is(err, resilience.ErrOutcomeUnknown))
+	// Output: true
 }
