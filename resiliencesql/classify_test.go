@@ -35,6 +35,7 @@ type uncomparableError []string
 func (uncomparableError) Error() string { return "uncomparable" }
 
 func TestClassify(t *testing.T) {
+	const terminated = "terminating connection due to administrator command"
 	my := func(n uint16) error { return &MySQLError{Number: n} }
 	lite := func(n int) error { return &sqlite.Error{N: n} }
 	for name, tt := range map[string]struct {
@@ -68,9 +69,15 @@ func TestClassify(t *testing.T) {
 			fatal("58000", "could not get connection from the pool - AllServersDown"),
 			fatal("XX000", "Max client connections reached"), &ConnectError{err: pg("XX000")},
 			fatal("XX000", "(EMAXCONN) max client connections reached, limit: 200"), fatal("08P01", `database "shop" is disabled`),
+			fatal("XX000", "(ECHECKOUTTIMEOUT) unable to check out connection from the pool after 60000ms in Transaction mode"),
 			fatal("08000", "Timed-out waiting to acquire database connection"), my(9501),
 		}},
+		"a pooler that is shutting down did not forward it": {resilience.Failure, true, true, []error{
+			fatal("08P01", "server shutting down"), fatal("08P01", "pooler is shutting down"), fatal("58000", terminated),
+		}},
 		"a pooler or cluster lost the statement": {resilience.Failure, true, false, []error{
+			fatal("57P01", terminated), fatal("08P01", terminated),
+			fatal("XX000", "(EDBHANDLEREXITED) connection to database closed. Check logs for more information"),
 			fatal("08P01", "server conn crashed?"), fatal("08P01", "query timeout"), my(9001), my(1297), my(4031),
 			&MySQLError{1105, "primary is not serving, there is a reparent operation in progress"},
 			&MySQLError{9003, "TiKV server is busy"}, &MySQLError{9003, "TiKV Server is Busy"},
@@ -97,7 +104,7 @@ func TestClassify(t *testing.T) {
 		"the client could not send it": {resilience.Inconclusive, false, false, []error{
 			fmt.Errorf("sql: converting argument $1 type: %w", io.EOF), errors.New("sql: expected 2 arguments, got 1"),
 			errors.New("packet for query is too large. Try adjusting the `Config.MaxAllowedPacket`"),
-			errors.New("sql: database is closed"),
+			errors.New("sql: database is closed"), errors.New("closed pool"),
 		}},
 		"a program's wrapper hides nothing": {resilience.Failure, true, false, []error{
 			fmt.Errorf("cannot scan user: %w", errReset), fmt.Errorf("unable to encode order: %w", errReset),

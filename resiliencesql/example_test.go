@@ -51,6 +51,21 @@ func ExampleDoTx() {
 	// Output: <nil>
 }
 
+func ExampleTransact() {
+	ctx := context.Background()
+	pool := &fake{faults: faults{"exec": errDeadlock}} // as a *pgxpool.Pool; its first statement deadlocks
+
+	closed, err := resiliencesql.Transact(ctx, pool.Begin, func(ctx context.Context, tx *nativeTx) (int64, error) {
+		result, err := tx.ExecContext(ctx, "DELETE FROM accounts WHERE balance = 0")
+		if err != nil {
+			return 0, err
+		}
+		return result.RowsAffected()
+	}, retry.New())
+	fmt.Println(closed, err)
+	// Output: 1 <nil>
+}
+
 func ExampleExec() {
 	ctx := context.Background()
 	db := sql.OpenDB(&fake{faults: faults{"exec": errReset}}) // it loses the first answer

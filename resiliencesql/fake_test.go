@@ -91,6 +91,36 @@ func (c *fakeConn) Commit() error   { return c.fake.step(c.ctx, "commit") }
 func (c *fakeConn) Rollback() error { return c.fake.step(c.ctx, "rollback") }
 func (c *fakeConn) Close() error    { return nil }
 
+// A nativeTx is a transaction on the fake that behaves as pgx's does.
+type nativeTx struct {
+	fake   *fake
+	closed bool
+}
+
+var errTxClosed = errors.New("tx is closed")
+
+func (d *fake) Begin(ctx context.Context) (*nativeTx, error) {
+	return &nativeTx{fake: d}, d.step(ctx, "begin")
+}
+
+func (tx *nativeTx) ExecContext(ctx context.Context, _ string, _ ...any) (sql.Result, error) {
+	return driver.RowsAffected(1), tx.fake.step(ctx, "exec")
+}
+
+func (tx *nativeTx) Commit(ctx context.Context) error   { return tx.end(ctx, "commit") }
+func (tx *nativeTx) Rollback(ctx context.Context) error { return tx.end(ctx, "rollback") }
+
+func (tx *nativeTx) end(ctx context.Context, step string) error {
+	if tx.closed {
+		return errTxClosed
+	}
+	tx.closed = true
+	if err := ctx.Err(); err != nil {
+		return &pgconnError{true, err}
+	}
+	return tx.fake.step(ctx, step)
+}
+
 func retries() resilience.Policy { return retry.New(retry.WithBackoff(retry.Constant(1))) }
 
 func retriesEverything() resilience.Policy {

@@ -16,7 +16,7 @@ import (
 
 func TestOnlyReadIsHedged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db, _ := open(t, nil)
+		db, pool := open(t, nil)
 		var calls atomic.Int32
 		slow := func(ctx context.Context) (int, error) {
 			calls.Add(1)
@@ -36,8 +36,11 @@ func TestOnlyReadIsHedged(t *testing.T) {
 			"Tx": count(resiliencesql.Tx(t.Context(), db, nil, func(ctx context.Context, _ *sql.Tx) (int, error) {
 				return slow(ctx)
 			}, hedge.New(time.Second))),
+			"Transact": count(resiliencesql.Transact(t.Context(), pool.Begin, func(ctx context.Context, _ *nativeTx) (int, error) {
+				return slow(ctx)
+			}, hedge.New(time.Second))),
 		}
-		if diff := cmp.Diff(map[string]int32{"Read": 2, "Write": 1, "Tx": 1}, got); diff != "" {
+		if diff := cmp.Diff(map[string]int32{"Read": 2, "Write": 1, "Tx": 1, "Transact": 1}, got); diff != "" {
 			t.Errorf("calls (-want +got):\n%s", diff)
 		}
 	})

@@ -31,7 +31,7 @@ var messages = []struct {
 		`sql: converting argument`, `sql: expected \d+ arguments`, `sql: driver does not support`, `sql: database is closed`,
 		// pgx
 		`failed to encode args\[`, `unable to encode .* format for `, `expected \d+ arguments, got \d+$`, `mismatched param and argument count`,
-		`extended protocol limited to`, `unsupported isolation: `, "cannot parse `",
+		`extended protocol limited to`, `unsupported isolation: `, `closed pool$`, "cannot parse `",
 		// lib/pq
 		`pq: got \d+ parameters but`, `pq: isolation level not supported`,
 		// go-sql-driver/mysql

@@ -14,10 +14,10 @@ var (
 		// PgBouncer
 		`no more connections allowed`, `client connections exceeded`, `query_wait_timeout`, `client_login_timeout`,
 		`server login has been failing`, `pgbouncer cannot connect to server`,
-		`database "[^"]*" is disabled`, `database does not allow connections`,
-		`could not get connection from the pool`,           // PgCat
-		`pgpool is not accepting any new connections`,      // Pgpool-II
-		`(\(\w+\) )?[Mm]ax client connections reached`,     // Supavisor
+		`database "[^"]*" is disabled`, `database does not allow connections`, `server shutting down$`, `pooler is shutting down$`,
+		`could not get connection from the pool`,                               // PgCat
+		`pgpool is not accepting any new connections`,                          // Pgpool-II
+		`(\(\w+\) )?[Mm]ax client connections reached`, `\(ECHECKOUTTIMEOUT\)`, // Supavisor
 		`Timed-out waiting to acquire database connection`, // RDS Proxy
 	)
 	// PgBouncer will never accept this client as it is configured.
@@ -72,9 +72,16 @@ func postgresFault(state string, err error) fault {
 			return broken // such as a pooler that lost its own connection
 		}
 		return badRequest
+	case "58000": // PgCat says this only between transactions. PostgreSQL and Supavisor, with 57P01, at any time.
+		if message == "terminating connection due to administrator command" {
+			return refused
+		}
 	case "XX000", "53400", "58P01", "58P02": // an extension's error, temp_file_limit, a file that the statement names
 		if !fatal {
 			return internal
+		}
+		if strings.HasPrefix(message, "(EDBHANDLEREXITED)") {
+			return broken // Supavisor lost its connection to the server
 		}
 	}
 	in := func(class string) bool { return strings.HasPrefix(state, class) }

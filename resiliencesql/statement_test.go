@@ -204,7 +204,9 @@ func TestWriteDoesNotTakeASiblingsErrorForItsOwn(t *testing.T) {
 }
 
 func TestNilArgumentsAreRejected(t *testing.T) {
-	db, _ := open(t, nil)
+	db, pool := open(t, nil)
+	_, transact := resiliencesql.Transact[*nativeTx, int](t.Context(), pool.Begin, nil)
+	_, noBegin := resiliencesql.Transact(t.Context(), nil, update[*nativeTx])
 	_, read := resiliencesql.Read[int](t.Context(), nil)
 	_, write := resiliencesql.Write[int](t.Context(), nil, retry.New())
 	_, tx := resiliencesql.Tx[int](t.Context(), db, nil, nil)
@@ -214,8 +216,10 @@ func TestNilArgumentsAreRejected(t *testing.T) {
 	_, noPolicy := resiliencesql.Exec(t.Context(), db, nil, "UPDATE")
 	const noFunc = "resilience: the function is nil"
 	const nilDB = "resiliencesql: the database is nil"
-	want := []string{noFunc, noFunc, noFunc, noFunc, nilDB, nilDB, "resilience: a policy is nil"}
-	got := []string{read.Error(), write.Error(), tx.Error(), doTx.Error(), noDB.Error(), execNoDB.Error(), noPolicy.Error()}
+	want := []string{noFunc, noFunc, noFunc, noFunc, nilDB, nilDB, "resilience: a policy is nil",
+		noFunc, "resiliencesql: the function that begins a transaction is nil"}
+	got := []string{read.Error(), write.Error(), tx.Error(), doTx.Error(), noDB.Error(), execNoDB.Error(), noPolicy.Error(),
+		transact.Error(), noBegin.Error()}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}

@@ -14,21 +14,25 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/resiliencesql"
 	"github.com/resilience/resilience/retry"
 	"github.com/resilience/resilience/timeout"
 )
 
-type txFunc = func(context.Context, *sql.Tx) (int, error)
+// A session is a *sql.Tx or a *nativeTx.
+type session interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
 
-func update(ctx context.Context, tx *sql.Tx) (int, error) {
+func update[X session](ctx context.Context, tx X) (int, error) {
 	_, err := tx.ExecContext(ctx, "UPDATE")
 	return 7, err
 }
 
 // first runs fn in the first attempt, and update in any later one.
-func first(fn func(context.Context, *sql.Tx) error) txFunc {
-	return func(ctx context.Context, tx *sql.Tx) (int, error) {
+func first[X session](fn func(context.Context, X) error) func(context.Context, X) (int, error) {
+	return func(ctx context.Context, tx X) (int, error) {
 		if retry.Attempt(ctx) == 1 {
 			return 7, fn(ctx, tx)
 		}
@@ -36,14 +40,56 @@ func first(fn func(context.Context, *sql.Tx) error) txFunc {
 	}
 }
 
-func returns(err error) txFunc { return first(func(context.Context, *sql.Tx) error { return err }) }
+type txFunc = func(context.Context, session) (int, error)
+
+func returns(err error) txFunc { return first(func(context.Context, session) error { return err }) }
 
 // late outlasts the attempt's timeout, and then does then.
 func late(then txFunc) txFunc {
-	return first(func(ctx context.Context, tx *sql.Tx) error {
+	return first(func(ctx context.Context, tx session) error {
 		time.Sleep(2 * time.Second)
 		_, err := then(ctx, tx)
 		return err
+	})
+}
+
+// commitsThen is a function that commits by itself, which it should not, and returns err.
+func commitsThen(err error) txFunc {
+	return first(func(ctx context.Context, tx session) error {
+		if native, ok := tx.(*nativeTx); ok {
+			return errors.Join(native.Commit(ctx), err)
+		}
+		return errors.Join(tx.(*sql.Tx).Commit(), err)
+	})
+}
+
+// A runner is Tx or Transact on a fake database.
+type runner struct {
+	run     func(context.Context, txFunc, ...resilience.Policy) (int, error)
+	steps   *fake
+	errDone error // of a transaction that has already ended
+}
+
+// bothWays runs test in virtual time, with Tx and with Transact.
+func bothWays(t *testing.T, f faults, test func(*testing.T, runner)) {
+	t.Run("Tx", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			db, steps := open(t, f)
+			test(t, runner{func(ctx context.Context, fn txFunc, policies ...resilience.Policy) (int, error) {
+				return resiliencesql.Tx(ctx, db, nil, func(ctx context.Context, tx *sql.Tx) (int, error) { return fn(ctx, tx) }, policies...)
+			}, steps, sql.ErrTxDone})
+			if n := db.Stats().InUse; n != 0 {
+				t.Errorf("%d connections are still in use", n)
+			}
+		})
+	})
+	t.Run("Transact", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			_, pool := open(t, f)
+			test(t, runner{func(ctx context.Context, fn txFunc, policies ...resilience.Policy) (int, error) {
+				return resiliencesql.Transact(ctx, pool.Begin, func(ctx context.Context, tx *nativeTx) (int, error) { return fn(ctx, tx) }, policies...)
+			}, pool, errTxClosed})
+		})
 	})
 }
 
@@ -57,11 +103,12 @@ func TestTx(t *testing.T) {
 	strange := errors.New("unexpected command tag")
 	rolledBack := errors.New("commit unexpectedly resulted in rollback")
 	capitalised := errors.New("pq: Could not complete operation in a failed transaction")
-	withoutContext := func(_ context.Context, tx *sql.Tx) (int, error) { return update(context.Background(), tx) }
-	commitsThen := func(err error) txFunc {
-		return first(func(_ context.Context, tx *sql.Tx) error {
-			return errors.Join(tx.Commit(), err)
-		})
+	update := update[session]
+	withoutContext := func(_ context.Context, tx session) (int, error) {
+		if _, ok := tx.(*nativeTx); ok {
+			return 0, errors.New("conn closed") // it ends only when it is told to, but a timeout may have cut it off
+		}
+		return update(context.Background(), tx)
 	}
 
 	for name, tt := range map[string]struct {
@@ -114,20 +161,20 @@ func TestTx(t *testing.T) {
 		"fn commits and fails":    {nil, commitsThen(errRefused), errRefused, "unknown", "begin commit", "failure"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				db, steps := open(t, tt.faults)
+			bothWays(t, tt.faults, func(t *testing.T, r runner) {
 				var seen outcomes
-				v, err := resiliencesql.Tx(t.Context(), db, nil, tt.fn, retries(), &seen, timeout.New(time.Second))
+				v, err := r.run(t.Context(), tt.fn, retries(), &seen, timeout.New(time.Second))
 
+				cause := tt.cause
+				if cause == sql.ErrTxDone {
+					cause = r.errDone
+				}
 				want := []string{tt.fate, tt.steps, tt.outcomes}
-				if diff := cmp.Diff(want, []string{fate(err, tt.cause), steps.String(), seen.String()}); diff != "" {
+				if diff := cmp.Diff(want, []string{fate(err, cause), r.steps.String(), seen.String()}); diff != "" {
 					t.Errorf("(-want +got):\n%s", diff)
 				}
 				if (err == nil) != (v == 7) {
 					t.Errorf("got %d with the error %v", v, err)
-				}
-				if n := db.Stats().InUse; n != 0 {
-					t.Errorf("%d connections are still in use", n)
 				}
 			})
 		})
@@ -153,13 +200,12 @@ func TestWriteInATxThatAskedToBeReadOnlyIsABadRequest(t *testing.T) {
 }
 
 func TestTxThatFnCommittedMatchesNoRejection(t *testing.T) {
-	db, _ := open(t, nil)
-	err := resiliencesql.DoTx(t.Context(), db, nil, func(_ context.Context, tx *sql.Tx) error {
-		return errors.Join(tx.Commit(), resilience.ErrShed)
+	bothWays(t, nil, func(t *testing.T, r runner) {
+		_, err := r.run(t.Context(), commitsThen(resilience.ErrShed))
+		if !errors.Is(err, resiliencesql.ErrOutcomeUnknown) || errors.Is(err, resilience.ErrShed) {
+			t.Errorf("got %v", err)
+		}
 	})
-	if !errors.Is(err, resiliencesql.ErrOutcomeUnknown) || errors.Is(err, resilience.ErrShed) {
-		t.Errorf("got %v", err)
-	}
 }
 
 func TestTxRollsBackWhenFnDoesNotReturn(t *testing.T) {
@@ -171,19 +217,20 @@ func TestTxRollsBackWhenFnDoesNotReturn(t *testing.T) {
 		"Goexit": {runtime.Goexit, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			db, steps := open(t, nil)
-			panicked := make(chan bool)
-			go func() {
-				defer func() { panicked <- recover() == errOwn }()
-				_, err := resiliencesql.Tx(t.Context(), db, nil, first(func(context.Context, *sql.Tx) error {
-					tt.leave()
-					return nil
-				}), retries())
-				t.Errorf("Tx returned %v", err)
-			}()
-			if got := <-panicked; got != tt.panicked || steps.String() != "begin rollback" {
-				t.Errorf("panicked is %t after %q", got, steps)
-			}
+			bothWays(t, nil, func(t *testing.T, r runner) {
+				panicked := make(chan bool)
+				go func() {
+					defer func() { panicked <- recover() == errOwn }()
+					_, err := r.run(t.Context(), first(func(context.Context, session) error {
+						tt.leave()
+						return nil
+					}), retries())
+					t.Errorf("it returned %v", err)
+				}()
+				if got := <-panicked; got != tt.panicked || r.steps.String() != "begin rollback" {
+					t.Errorf("panicked is %t after %q", got, r.steps)
+				}
+			})
 		})
 	}
 }
@@ -191,18 +238,17 @@ func TestTxRollsBackWhenFnDoesNotReturn(t *testing.T) {
 func TestTxWhoseCallerCancels(t *testing.T) {
 	for name, cause := range map[string]error{"before the commit": nil, "as ErrTxDone": sql.ErrTxDone} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				db, steps := open(t, nil)
+			bothWays(t, nil, func(t *testing.T, r runner) {
 				ctx, cancel := context.WithCancel(t.Context())
 				var seen outcomes
-				_, err := resiliencesql.Tx(ctx, db, nil, first(func(context.Context, *sql.Tx) error {
+				_, err := r.run(ctx, first(func(context.Context, session) error {
 					cancel()
 					synctest.Wait()
 					return cause
 				}), &seen)
 				if !errors.Is(err, context.Canceled) || errors.Is(err, resiliencesql.ErrOutcomeUnknown) ||
-					steps.String() != "begin rollback" || seen.String() != "inconclusive" {
-					t.Errorf("got %v after %q, with outcomes %q", err, steps, seen)
+					r.steps.String() != "begin rollback" || seen.String() != "inconclusive" {
+					t.Errorf("got %v after %q, with outcomes %q", err, r.steps, seen)
 				}
 			})
 		})
@@ -242,20 +288,20 @@ func TestTxWhoseContextEndsOnTheWayToTheCommit(t *testing.T) {
 }
 
 func TestLostCommitIsNotRepeatedWhateverAsks(t *testing.T) {
-	db, steps := open(t, faults{"commit": errReset})
-	_, err := resilience.Execute(t.Context(), func(ctx context.Context) (int, error) {
-		return resiliencesql.Tx(ctx, db, nil, update, retriesEverything())
-	}, retriesEverything())
-	if fate(err, errReset) != "unknown" || steps.String() != "begin exec commit" {
-		t.Errorf("got %v after %q", err, steps)
-	}
+	bothWays(t, faults{"commit": errReset}, func(t *testing.T, r runner) {
+		_, err := resilience.Execute(t.Context(), func(ctx context.Context) (int, error) {
+			return r.run(ctx, update, retriesEverything())
+		}, retriesEverything())
+		if fate(err, errReset) != "unknown" || r.steps.String() != "begin exec commit" {
+			t.Errorf("got %v after %q", err, r.steps)
+		}
+	})
 }
 
 func TestAbandonedTxIsUnknownAndCannotCommitLater(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		db, steps := open(t, faults{"exec": errDeadlock})
+	bothWays(t, faults{"exec": errDeadlock}, func(t *testing.T, r runner) {
 		var seen outcomes
-		_, err := resiliencesql.Tx(t.Context(), db, nil, func(ctx context.Context, tx *sql.Tx) (int, error) {
+		_, err := r.run(t.Context(), func(ctx context.Context, tx session) (int, error) {
 			v, err := update(ctx, tx)
 			if err == nil {
 				time.Sleep(time.Minute)
@@ -265,8 +311,32 @@ func TestAbandonedTxIsUnknownAndCannotCommitLater(t *testing.T) {
 		time.Sleep(time.Hour)
 
 		want := []string{"unknown", "begin exec rollback begin exec rollback", "success failure"}
-		if diff := cmp.Diff(want, []string{fate(err, timeout.ErrExceeded), steps.String(), seen.String()}); diff != "" {
+		if diff := cmp.Diff(want, []string{fate(err, timeout.ErrExceeded), r.steps.String(), seen.String()}); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
 	})
+}
+
+func TestTransactWaitsASecondForARollback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, pool := open(t, faults{"exec": errHang, "rollback": errHang})
+		start := time.Now()
+		_, err := resiliencesql.Transact(t.Context(), pool.Begin, update, timeout.New(time.Minute))
+		testkit.Matches(t, err, timeout.ErrExceeded)
+		testkit.Equal(t, "time", time.Since(start), time.Minute+time.Second)
+	})
+}
+
+func TestTransactThatFnCommittedIsNotRepeatedAfterATimeout(t *testing.T) {
+	for _, own := range []error{nil, errOwn} {
+		synctest.Test(t, func(t *testing.T) {
+			_, pool := open(t, nil)
+			_, err := resiliencesql.Transact(t.Context(), pool.Begin, func(ctx context.Context, tx *nativeTx) (int, error) {
+				defer time.Sleep(time.Minute)
+				return 7, errors.Join(tx.Commit(ctx), own)
+			}, retries(), timeout.New(time.Second))
+			testkit.Matches(t, err, resiliencesql.ErrOutcomeUnknown)
+			testkit.Equal(t, "steps", pool.String(), "begin commit")
+		})
+	}
 }

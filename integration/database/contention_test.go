@@ -21,9 +21,10 @@ func hairTrigger(t *testing.T) resilience.Policy {
 }
 
 func TestSerializableIncrementsAddUp(t *testing.T) {
+	t.Parallel()
 	const workers, increments = 8, 25
-	each(t, all, func(t *testing.T, d database) {
-		d.SetMaxIdleConns(workers)
+	each(t, andNative(all), func(t *testing.T, d database) {
+		d = d.sized(t, workers)
 		policies := []resilience.Policy{persistently(), hairTrigger(t)}
 		serializable := &sql.TxOptions{Isolation: sql.LevelSerializable}
 		var attempts atomic.Int32
@@ -35,7 +36,7 @@ func TestSerializableIncrementsAddUp(t *testing.T) {
 			wg.Go(func() {
 				defer meet()
 				for range increments {
-					_, err := resiliencesql.Tx(t.Context(), d, serializable, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+					_, err := d.tx(t.Context(), serializable, func(ctx context.Context, tx session) (sql.Result, error) {
 						attempts.Add(1)
 						n, err := d.counter(ctx, tx, 1)
 						if err != nil {
@@ -60,7 +61,8 @@ func TestSerializableIncrementsAddUp(t *testing.T) {
 }
 
 func TestDeadlockResolves(t *testing.T) {
-	each(t, servers, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(servers), func(t *testing.T, d database) {
 		policies := []resilience.Policy{persistently(), hairTrigger(t)}
 		var attempts atomic.Int32
 		var haveLocked, wg sync.WaitGroup
@@ -69,7 +71,7 @@ func TestDeadlockResolves(t *testing.T) {
 			meet := sync.OnceFunc(func() { haveLocked.Done(); haveLocked.Wait() })
 			wg.Go(func() {
 				defer meet()
-				_, err := resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+				_, err := d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
 					attempts.Add(1)
 					if _, err := d.increment(ctx, tx, order[0]); err != nil {
 						return nil, err
@@ -92,6 +94,7 @@ func TestDeadlockResolves(t *testing.T) {
 }
 
 func TestWriteThatCannotGetItsLockIsRepeated(t *testing.T) {
+	t.Parallel()
 	each(t, all, func(t *testing.T, d database) {
 		impatient := d
 		impatient.dsn += map[string]string{"postgres": "&lock_timeout=20", "mariadb": "?innodb_lock_wait_timeout=0"}[d.server]
@@ -114,6 +117,7 @@ func TestWriteThatCannotGetItsLockIsRepeated(t *testing.T) {
 }
 
 func TestSQLiteBusyAtCommitRunsAgain(t *testing.T) {
+	t.Parallel()
 	each(t, embedded, func(t *testing.T, d database) {
 		reader, err := d.BeginTx(t.Context(), nil)
 		check(t, err)
@@ -135,6 +139,7 @@ func TestSQLiteBusyAtCommitRunsAgain(t *testing.T) {
 }
 
 func TestPlanThatAMigrationMadeStaleIsRetried(t *testing.T) {
+	t.Parallel()
 	d := setUp(t, pgxEngine) // which caches prepared statements
 	d.SetMaxOpenConns(1)
 	var seen outcomes

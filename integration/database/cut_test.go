@@ -42,6 +42,7 @@ var retryEverything = resilience.MustNew(resilience.WithClassifier(func(_ error,
 }))
 
 func TestCutWriteIsNeverAppliedTwice(t *testing.T) {
+	t.Parallel()
 	eachCut(t, []engine{pgxEngine, mariadb}, marker, func(t *testing.T, d database, proxy string, applied int) {
 		db := d.at(t, proxy)
 		var seen outcomes
@@ -54,6 +55,7 @@ func TestCutWriteIsNeverAppliedTwice(t *testing.T) {
 }
 
 func TestCutWriteOnAConnIsNeverAppliedTwice(t *testing.T) {
+	t.Parallel()
 	eachCut(t, servers, marker, func(t *testing.T, d database, proxy string, applied int) {
 		db := d.at(t, proxy).DB
 		query, args := d.sql(incrementFirst), []any{marker}
@@ -72,6 +74,7 @@ func TestCutWriteOnAConnIsNeverAppliedTwice(t *testing.T) {
 }
 
 func TestCutExecIsNeverAppliedTwice(t *testing.T) {
+	t.Parallel()
 	eachCut(t, servers, marker, func(t *testing.T, d database, proxy string, applied int) {
 		var seen outcomes
 		err := d.at(t, proxy).incrementByExec(t.Context(), inOrder(retryEverything, retries(), &seen))
@@ -82,6 +85,7 @@ func TestCutExecIsNeverAppliedTwice(t *testing.T) {
 
 // This is why Write's doc warns about lib/pq. If it fails, the warning can go.
 func TestPoolResendsACutWriteByItselfWithLibPQ(t *testing.T) {
+	t.Parallel()
 	d := setUp(t, pq)
 	_, err := d.increment(t.Context(), d.at(t, d.proxy(t, cut{word: marker, deliver: true})), 1)
 	check(t, err)
@@ -89,6 +93,7 @@ func TestPoolResendsACutWriteByItselfWithLibPQ(t *testing.T) {
 }
 
 func TestCutReadIsRepeated(t *testing.T) {
+	t.Parallel()
 	eachCut(t, servers, marker, func(t *testing.T, d database, proxy string, _ int) {
 		db := d.at(t, proxy)
 		var seen outcomes
@@ -103,7 +108,8 @@ func TestCutReadIsRepeated(t *testing.T) {
 }
 
 func TestTxCutBeforeItsCommitRunsAgain(t *testing.T) {
-	eachCut(t, servers, marker, func(t *testing.T, d database, proxy string, _ int) {
+	t.Parallel()
+	eachCut(t, andNative(servers), marker, func(t *testing.T, d database, proxy string, _ int) {
 		var seen outcomes
 		seen.want(t, d.at(t, proxy).incrementInTx(t.Context(), retries(), &seen), "done", "failure success")
 		d.wantCounter(t, 1, 1)
@@ -111,7 +117,8 @@ func TestTxCutBeforeItsCommitRunsAgain(t *testing.T) {
 }
 
 func TestTxCutInItsCommitIsNeverAppliedTwice(t *testing.T) {
-	eachCut(t, servers, "commit", func(t *testing.T, d database, proxy string, applied int) {
+	t.Parallel()
+	eachCut(t, andNative(servers), "commit", func(t *testing.T, d database, proxy string, applied int) {
 		var seen outcomes
 		seen.want(t, d.at(t, proxy).incrementInTx(t.Context(), retryEverything, retries(), &seen), "unknown", "failure")
 		d.wantCounter(t, 1, applied)
@@ -119,6 +126,7 @@ func TestTxCutInItsCommitIsNeverAppliedTwice(t *testing.T) {
 }
 
 func TestCutNativePgxWriteIsNeverAppliedTwice(t *testing.T) {
+	t.Parallel()
 	for word, write := range map[string]func(context.Context, *pgxpool.Pool, string) (pgconn.CommandTag, error){
 		marker: func(ctx context.Context, pool *pgxpool.Pool, query string) (pgconn.CommandTag, error) {
 			return pool.Exec(ctx, query, marker)
@@ -149,7 +157,8 @@ func TestCutNativePgxWriteIsNeverAppliedTwice(t *testing.T) {
 
 // The caller cancels only once the proxy holds the answer, so no clock is raced.
 func TestCommitWhoseAnswerNeverComes(t *testing.T) {
-	each(t, servers, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(servers), func(t *testing.T, d database) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		db := d.at(t, d.proxy(t, cut{word: "commit", deliver: true, stall: cancel}))
@@ -165,7 +174,8 @@ func TestCommitWhoseAnswerNeverComes(t *testing.T) {
 }
 
 func TestTxThatTimesOutBeforeItsCommitRunsAgain(t *testing.T) {
-	each(t, all, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(all), func(t *testing.T, d database) {
 		slow := map[string]string{
 			"postgres": "SELECT pg_sleep(5)",
 			"mariadb":  "SELECT SLEEP(5)",
@@ -180,7 +190,7 @@ func TestTxThatTimesOutBeforeItsCommitRunsAgain(t *testing.T) {
 			return next.Run(ctx)
 		})
 		var seen outcomes
-		_, err := resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+		_, err := d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
 			if retry.Attempt(ctx) == 1 {
 				return tx.ExecContext(ctx, slow)
 			}
@@ -195,6 +205,7 @@ func TestTxThatTimesOutBeforeItsCommitRunsAgain(t *testing.T) {
 
 // The manual warns of this. MariaDB does not notice that the client has gone.
 func TestMySQLStatementGoesOnAfterItsCallerLeaves(t *testing.T) {
+	t.Parallel()
 	d := setUp(t, mariadb)
 	holder, err := d.BeginTx(t.Context(), nil)
 	check(t, err)
@@ -224,13 +235,14 @@ func (d database) await(t *testing.T, query string) {
 }
 
 func TestTxWhoseSessionIsKilledRunsAgain(t *testing.T) {
-	each(t, servers, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(servers), func(t *testing.T, d database) {
 		kill := map[string]string{
 			"postgres": "SELECT pg_terminate_backend(pg_backend_pid())",
 			"mariadb":  "KILL CONNECTION_ID()",
 		}[d.server]
 		var seen outcomes
-		_, err := resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+		_, err := d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
 			result, err := d.increment(ctx, tx, 1)
 			if err == nil && retry.Attempt(ctx) == 1 {
 				return tx.ExecContext(ctx, kill)
@@ -243,7 +255,8 @@ func TestTxWhoseSessionIsKilledRunsAgain(t *testing.T) {
 }
 
 func TestEnclosingCallThatAbandonsACommitDoesNotRepeatIt(t *testing.T) {
-	each(t, servers, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(servers), func(t *testing.T, d database) {
 		limit, giveUp := context.WithCancel(t.Context())
 		defer giveUp()
 		abandonFirst := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
@@ -261,6 +274,7 @@ func TestEnclosingCallThatAbandonsACommitDoesNotRepeatIt(t *testing.T) {
 }
 
 func TestTxOnAConnThatIsLostIsAFailure(t *testing.T) {
+	t.Parallel()
 	each(t, servers, func(t *testing.T, d database) {
 		conn, err := d.at(t, d.proxy(t, cut{word: marker})).Conn(t.Context())
 		check(t, err)

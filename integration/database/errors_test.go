@@ -16,10 +16,11 @@ import (
 )
 
 func TestOrdinaryErrorsComeBackUntouched(t *testing.T) {
+	t.Parallel()
 	hangsUp := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer hangsUp.Close()
 
-	each(t, all, func(t *testing.T, d database) {
+	each(t, andNative(all), func(t *testing.T, d database) {
 		exec := func(query string) func(context.Context, session) error {
 			return func(ctx context.Context, s session) error {
 				_, err := s.ExecContext(ctx, d.sql(query))
@@ -43,22 +44,22 @@ func TestOrdinaryErrorsComeBackUntouched(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				var cause error
 				var seen outcomes
-				verify := func(_ int, err error) {
+				verify := func(_ sql.Result, err error) {
 					t.Helper()
 					seen.want(t, err, "failed", tt.outcome)
 					if seen = nil; err != cause {
 						t.Errorf("got %#v, want %#v", err, cause)
 					}
 				}
-				verify(resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (int, error) {
+				verify(d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
 					_, err := d.increment(ctx, tx, 1)
 					check(t, err)
 					cause = tt.fn(ctx, tx)
-					return 0, cause
+					return nil, cause
 				}, retries(), &seen))
 				d.wantCounter(t, 1, 0)
 				if !tt.onlyTx {
-					fn := func(ctx context.Context) (int, error) { cause = tt.fn(ctx, d); return 0, cause }
+					fn := func(ctx context.Context) (sql.Result, error) { cause = tt.fn(ctx, d); return nil, cause }
 					verify(resiliencesql.Read(t.Context(), fn, retries(), &seen))
 					verify(resiliencesql.Write(t.Context(), fn, retries(), &seen))
 				}
@@ -68,15 +69,16 @@ func TestOrdinaryErrorsComeBackUntouched(t *testing.T) {
 }
 
 func TestCommitThatIsRefusedIsNotUnknown(t *testing.T) {
+	t.Parallel()
 	for name, query := range map[string]string{
 		"deferred constraint": "UPDATE {} SET note = 'same'",
 		"swallowed error":     "SELECT 1/0",
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, postgres, func(t *testing.T, d database) {
+			each(t, andNative(postgres), func(t *testing.T, d database) {
 				d.must(t, "ALTER TABLE {} ADD UNIQUE (note) DEFERRABLE INITIALLY DEFERRED")
 				var seen outcomes
-				_, err := resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+				_, err := d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
 					result, _ := tx.ExecContext(ctx, d.sql(query))
 					return result, nil
 				}, retries(), &seen)
@@ -87,7 +89,8 @@ func TestCommitThatIsRefusedIsNotUnknown(t *testing.T) {
 }
 
 func TestWrongPasswordIsNotRetried(t *testing.T) {
-	each(t, servers, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(servers), func(t *testing.T, d database) {
 		d.dsn = strings.Replace(d.dsn, ":resilience@", ":mistyped@", 1)
 		var seen outcomes
 		err := d.at(t, d.addr).incrementInTx(t.Context(), retries(), &seen)
@@ -96,6 +99,7 @@ func TestWrongPasswordIsNotRetried(t *testing.T) {
 }
 
 func TestWriteWhoseRowCannotBeScannedIsNotRepeated(t *testing.T) {
+	t.Parallel()
 	for name, into := range map[string][]any{
 		"wrong type":      {new(int)},
 		"too many":        {new(string), new(string)},
@@ -116,6 +120,7 @@ func TestWriteWhoseRowCannotBeScannedIsNotRepeated(t *testing.T) {
 }
 
 func TestNativePgxWriteWhoseRowsCannotBeCollectedIsNotRepeated(t *testing.T) {
+	t.Parallel()
 	type onlyID struct{ ID int }
 	type withAge struct{ ID, N, Age int }
 	for name, collect := range map[string]func(pgx.Rows) (any, error){
@@ -143,6 +148,7 @@ func TestNativePgxWriteWhoseRowsCannotBeCollectedIsNotRepeated(t *testing.T) {
 }
 
 func TestArgumentThatCannotBeSentSaysNothingOfTheDatabase(t *testing.T) {
+	t.Parallel()
 	for name, args := range map[string][]any{"unsupported type": {make(chan int)}, "missing": nil} {
 		t.Run(name, func(t *testing.T) {
 			each(t, all, func(t *testing.T, d database) {
@@ -160,6 +166,7 @@ func TestArgumentThatCannotBeSentSaysNothingOfTheDatabase(t *testing.T) {
 }
 
 func TestOneStatementsInternalErrorDoesNotTrip(t *testing.T) {
+	t.Parallel()
 	for _, state := range []string{"XX000", "53400"} {
 		t.Run(state, func(t *testing.T) {
 			each(t, postgres, func(t *testing.T, d database) {

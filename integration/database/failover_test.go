@@ -50,6 +50,7 @@ var creators = map[string]func(context.Context, database, resilience.Policy) err
 }
 
 func TestWriteToAReadOnlyNodeIsAFailure(t *testing.T) {
+	t.Parallel()
 	each(t, servers, func(t *testing.T, d database) {
 		d, _ = d.demoted(t)
 		var seen outcomes
@@ -61,6 +62,7 @@ func TestWriteToAReadOnlyNodeIsAFailure(t *testing.T) {
 }
 
 func TestRetryReachesTheNewPrimary(t *testing.T) {
+	t.Parallel()
 	rejecting := mariadb
 	rejecting.dsn += "?rejectReadOnly=true"
 	for name, create := range creators {
@@ -76,6 +78,7 @@ func TestRetryReachesTheNewPrimary(t *testing.T) {
 }
 
 func TestWriteInATxThatAskedToBeReadOnlyIsABadRequest(t *testing.T) {
+	t.Parallel()
 	each(t, servers, func(t *testing.T, d database) {
 		var seen outcomes
 		err := resiliencesql.DoTx(t.Context(), d, &sql.TxOptions{ReadOnly: true}, func(ctx context.Context, tx *sql.Tx) error {
@@ -87,7 +90,8 @@ func TestWriteInATxThatAskedToBeReadOnlyIsABadRequest(t *testing.T) {
 }
 
 func TestNoHostThatTakesWritesIsAFailure(t *testing.T) {
-	each(t, postgres, func(t *testing.T, d database) {
+	t.Parallel()
+	each(t, andNative(postgres), func(t *testing.T, d database) {
 		standby := readOnlyTwin[d.server]
 		standby.need(t)
 		d.dsn += "&target_session_attrs=read-write"

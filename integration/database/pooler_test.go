@@ -24,6 +24,7 @@ func (d database) pooled(t *testing.T, part, with string) database {
 }
 
 func TestPoolerThatDeniesTheClientBlamesTheRequest(t *testing.T) {
+	t.Parallel()
 	for name, typo := range map[string][2]string{
 		"password":  {":resilience@", ":mistyped@"},
 		"user":      {"//resilience:", "//mistyped:"},
@@ -31,7 +32,7 @@ func TestPoolerThatDeniesTheClientBlamesTheRequest(t *testing.T) {
 		"parameter": {"?", "?work_mem=1MB&"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, postgres, func(t *testing.T, d database) {
+			each(t, andNative(postgres), func(t *testing.T, d database) {
 				var seen outcomes
 				seen.want(t, d.pooled(t, typo[0], typo[1]).incrementInTx(t.Context(), retries(), &seen), "failed", "ignored")
 			})
@@ -39,6 +40,7 @@ func TestPoolerThatDeniesTheClientBlamesTheRequest(t *testing.T) {
 	}
 }
 
+// It takes all of the pooler's connections, so it is not parallel.
 func TestPoolerThatIsFullRefuses(t *testing.T) {
 	each(t, postgres, func(t *testing.T, d database) {
 		full := d.pooled(t, "", "")
@@ -59,6 +61,7 @@ func TestPoolerThatIsFullRefuses(t *testing.T) {
 }
 
 func TestPoolerThatHasNoServerRefuses(t *testing.T) {
+	t.Parallel()
 	d := setUp(t, pgxEngine)
 	// In session mode a client keeps the pool's only server.
 	check(t, d.pooled(t, "/resilience?", "/narrow?").Ping())
@@ -80,6 +83,7 @@ func TestPoolerThatHasNoServerRefuses(t *testing.T) {
 }
 
 func TestWriteWhoseServerDiesBehindThePoolerIsUnknown(t *testing.T) {
+	t.Parallel()
 	each(t, postgres, func(t *testing.T, d database) {
 		var seen outcomes
 		_, err := resiliencesql.Exec(t.Context(), d.pooled(t, "", "").DB, inOrder(retries(), &seen),

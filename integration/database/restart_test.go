@@ -23,9 +23,9 @@ func (e engine) control(t *testing.T, action string) {
 	}
 }
 
-// It stops the servers that the other tests use, so none of them is parallel.
+// It stops the servers that the other tests use, so it is not parallel.
 func TestRestartOpensTheBreakerAndThenClosesIt(t *testing.T) {
-	each(t, servers, func(t *testing.T, d database) {
+	each(t, andNative(servers), func(t *testing.T, d database) {
 		now := clock.NewFake(time.Now())
 		var states []circuit.State
 		breaker := circuit.New(circuit.WithFailureThreshold(3), circuit.WithResetTimeout(time.Minute), circuit.WithClock(now),
@@ -34,6 +34,10 @@ func TestRestartOpensTheBreakerAndThenClosesIt(t *testing.T) {
 		write := func() error {
 			seen = nil
 			_, err := resiliencesql.Write(t.Context(), func(ctx context.Context) (sql.Result, error) {
+				if d.native { // the pool whose connection the transaction below loses
+					_, err := d.pool.Exec(ctx, d.sql(incrementFirst), marker)
+					return nil, err
+				}
 				return d.increment(ctx, d, 1)
 			}, breaker, retries(), &seen)
 			return err
@@ -43,7 +47,7 @@ func TestRestartOpensTheBreakerAndThenClosesIt(t *testing.T) {
 		// The server goes away in the middle of a transaction.
 		t.Cleanup(func() { d.control(t, "start") })
 		seen = nil
-		_, err := resiliencesql.Tx(t.Context(), d, nil, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) {
+		_, err := d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
 			_, err := d.increment(ctx, tx, 1)
 			check(t, err)
 			d.control(t, "stop")

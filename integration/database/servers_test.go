@@ -6,16 +6,21 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "github.com/lib/pq"
 	_ "github.com/mattn/go-sqlite3"
@@ -29,6 +34,8 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = mysql.SetLogger(&mysql.NopLogger{}) // it logs each connection that a test cuts
+	// The tests mostly wait for a server, so by default more run at once than there are cores.
+	_ = flag.Set("test.parallel", "4")
 	m.Run()
 }
 
@@ -39,14 +46,16 @@ type engine struct {
 	addr   string
 	dsn    string // with a %s for the address, or the file
 	param  string
+	native bool // transactions go through Transact on a pgxpool.Pool
 }
 
 const postgresDSN = "postgres://resilience:resilience@%s/resilience?sslmode=disable"
 
 var (
-	pgxEngine = engine{"pgx", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1"}
-	pq        = engine{"postgres", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1"}
-	mariadb   = engine{"mysql", "mariadb", testkit.ServerAddress("mariadb"), "resilience:resilience@tcp(%s)/resilience", "?"}
+	pgxEngine = engine{"pgx", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1", false}
+	nativePgx = engine{"pgx", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1", true}
+	pq        = engine{"postgres", "postgres", testkit.ServerAddress("postgres"), postgresDSN, "$1", false}
+	mariadb   = engine{"mysql", "mariadb", testkit.ServerAddress("mariadb"), "resilience:resilience@tcp(%s)/resilience", "?", false}
 	sqlite    = engine{driver: "sqlite", dsn: "file:%s?_pragma=synchronous(off)", param: "?"}
 	mattn     = engine{driver: "sqlite3", dsn: "file:%s?_sync=off&_busy_timeout=0", param: "?"}
 
@@ -56,17 +65,25 @@ var (
 	all      = []engine{pgxEngine, pq, mariadb, sqlite, mattn}
 )
 
+// andNative adds native pgx to the engines, for a test of transactions.
+func andNative(engines []engine) []engine { return slices.Concat(engines, []engine{nativePgx}) }
+
 // A database is an engine with a table of the test's own, in which the rows 1
 // and 2 each have a counter at 0.
 type database struct {
 	engine
 	*sql.DB
+	pool  *pgxpool.Pool // if the engine is native
 	table string
 }
 
 func each(t *testing.T, engines []engine, test func(*testing.T, database)) {
 	for _, e := range engines {
-		t.Run(e.driver, func(t *testing.T) { test(t, setUp(t, e)) })
+		name := e.driver
+		if e.native {
+			name = "pgxpool"
+		}
+		t.Run(name, func(t *testing.T) { test(t, setUp(t, e)) })
 	}
 }
 
@@ -106,6 +123,23 @@ func (d database) at(t *testing.T, addr string) database {
 	check(t, err)
 	t.Cleanup(func() { db.Close() })
 	d.DB = db
+	if d.native {
+		d.pool, err = pgxpool.New(t.Context(), fmt.Sprintf(d.dsn, addr))
+		check(t, err)
+		t.Cleanup(d.pool.Close) // which hangs if a transaction was left open
+	}
+	return d
+}
+
+// sized returns d with a new pool of n connections.
+func (d database) sized(t *testing.T, n int) database {
+	if d.native {
+		d.dsn += fmt.Sprint("&pool_max_conns=", n)
+		return database{d.engine, d.DB, d.at(t, d.addr).pool, d.table} // database/sql would not take that setting
+	}
+	d = d.at(t, d.addr)
+	d.SetMaxOpenConns(n)
+	d.SetMaxIdleConns(n)
 	return d
 }
 
@@ -123,7 +157,39 @@ func (d database) must(t *testing.T, query string) {
 // A session is a pool, a connection or a transaction.
 type session interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// A nativeTx is pgx's transaction as a session.
+type nativeTx struct{ pgx.Tx }
+
+func (tx nativeTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	tag, err := tx.Exec(ctx, query, args...)
+	return driver.RowsAffected(tag.RowsAffected()), err
+}
+
+func queryRow(ctx context.Context, s session, query string, args ...any) pgx.Row {
+	if tx, ok := s.(nativeTx); ok {
+		return tx.QueryRow(ctx, query, args...)
+	}
+	return s.(interface {
+		QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+	}).QueryRowContext(ctx, query, args...)
+}
+
+// tx is Tx, or Transact if the engine is native.
+func (d database) tx(ctx context.Context, opts *sql.TxOptions, fn func(context.Context, session) (sql.Result, error), policies ...resilience.Policy) (sql.Result, error) {
+	if !d.native {
+		return resiliencesql.Tx(ctx, d, opts, func(ctx context.Context, tx *sql.Tx) (sql.Result, error) { return fn(ctx, tx) }, policies...)
+	}
+	var native pgx.TxOptions
+	if opts != nil && opts.Isolation == sql.LevelSerializable {
+		native.IsoLevel = pgx.Serializable
+	}
+	if opts != nil && opts.ReadOnly {
+		native.AccessMode = pgx.ReadOnly
+	}
+	begin := func(ctx context.Context) (pgx.Tx, error) { return d.pool.BeginTx(ctx, native) }
+	return resiliencesql.Transact(ctx, begin, func(ctx context.Context, tx pgx.Tx) (sql.Result, error) { return fn(ctx, nativeTx{tx}) }, policies...)
 }
 
 // marker travels as an argument, so that a proxy sees it when a statement is
@@ -142,14 +208,12 @@ func (d database) incrementByExec(ctx context.Context, p resilience.Policy) erro
 }
 
 func (d database) incrementInTx(ctx context.Context, policies ...resilience.Policy) error {
-	return resiliencesql.DoTx(ctx, d, nil, func(ctx context.Context, tx *sql.Tx) error {
-		_, err := d.increment(ctx, tx, 1)
-		return err
-	}, policies...)
+	_, err := d.tx(ctx, nil, func(ctx context.Context, tx session) (sql.Result, error) { return d.increment(ctx, tx, 1) }, policies...)
+	return err
 }
 
 func (d database) counter(ctx context.Context, s session, id int) (n int, err error) {
-	err = s.QueryRowContext(ctx, d.sql(fmt.Sprint("SELECT n FROM {} WHERE ? <> '' AND id = ", id)), marker).Scan(&n)
+	err = queryRow(ctx, s, d.sql(fmt.Sprint("SELECT n FROM {} WHERE ? <> '' AND id = ", id)), marker).Scan(&n)
 	return n, err
 }
 

@@ -2,6 +2,8 @@ package database_test
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -69,12 +71,13 @@ func (c claims) want(t *testing.T, seen ...string) {
 
 // Each message of an exchange is lost in turn, from the login to the commit.
 func TestErrorTellsWhatTheServerDidWhereverTheConnectionIsCut(t *testing.T) {
+	t.Parallel()
 	for name, tt := range map[string]struct {
 		write   writer
 		engines []engine
 	}{
 		"Exec":  {byExec, servers},
-		"Tx":    {byTx, servers},
+		"Tx":    {byTx, andNative(servers)},
 		"Write": {byNativePgx, []engine{pgxEngine}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -135,6 +138,7 @@ func (f *fuse) Err() error            { f.burn(); return f.Context.Err() }
 
 // SQLite has no connection to cut. What can interrupt it is the context.
 func TestErrorTellsWhatSQLiteDidWhereverTheContextEnds(t *testing.T) {
+	t.Parallel()
 	for name, write := range map[string]writer{"Exec": byExec, "Tx": byTx} {
 		t.Run(name, func(t *testing.T) {
 			each(t, embedded, func(t *testing.T, d database) {
@@ -155,6 +159,7 @@ func TestErrorTellsWhatSQLiteDidWhereverTheContextEnds(t *testing.T) {
 }
 
 func TestExecThatTimesOutWaitingForThePoolIsNotUnknown(t *testing.T) {
+	t.Parallel()
 	each(t, all, func(t *testing.T, d database) {
 		d.SetMaxOpenConns(1)
 		held, err := d.Conn(t.Context())
@@ -163,5 +168,24 @@ func TestExecThatTimesOutWaitingForThePoolIsNotUnknown(t *testing.T) {
 		new(outcomes).want(t, err, "failed", "")
 		check(t, held.Close())
 		d.wantCounter(t, 1, 0)
+	})
+}
+
+func TestTxThatTimesOutWaitingForThePoolRunsAgain(t *testing.T) {
+	t.Parallel()
+	each(t, andNative(all), func(t *testing.T, d database) {
+		d = d.sized(t, 1)
+		var seen outcomes
+		_, err := d.tx(t.Context(), nil, func(ctx context.Context, tx session) (sql.Result, error) {
+			err := d.incrementInTx(ctx, retries(), &seen, timeout.New(10*time.Millisecond))
+			seen.want(t, err, "failed", "failure failure failure")
+			if !errors.Is(err, timeout.ErrExceeded) {
+				t.Errorf("got %v", err)
+			}
+			return d.increment(ctx, tx, 2)
+		})
+		check(t, err)
+		d.wantCounter(t, 1, 0)
+		d.wantCounter(t, 2, 1)
 	})
 }
