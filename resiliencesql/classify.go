@@ -6,10 +6,11 @@ import (
 	"github.com/resilience/resilience"
 )
 
-// Classify returns what a database error means. Give it to [resilience.Propose]
-// for calls that do not go through [Read], [Exec], [Write] or [Tx]. If
-// idempotent is false, Retry is set only if the statement certainly was not
-// applied.
+// Classify returns what a database error means. Prefer [Read], [Write] and the
+// others to giving it to [resilience.Propose]: a verdict alone cannot declare
+// contention, so an adaptive breaker would take deadlocks for throttling, and no
+// error would be made an unknown outcome. If idempotent is false, Retry is set
+// only if the statement certainly was not applied.
 //
 //	Error                                     Outcome       Retry
 //	nil, no rows                              Success       no
@@ -25,7 +26,12 @@ func Classify(err error, idempotent bool) resilience.Verdict {
 	if err == nil {
 		return resilience.Verdict{Outcome: resilience.Success}
 	}
-	return faultOf(err).verdict(idempotent)
+	v, _ := propose(err, idempotent)
+	return v
+}
+
+func propose(err error, idempotent bool) (resilience.Verdict, resilience.Kind) {
+	return faultOf(err).reading(idempotent)
 }
 
 // faultOf is diagnose for an error that may already be an unknown outcome.
@@ -38,7 +44,7 @@ func faultOf(err error) fault {
 }
 
 // A fault is a kind of error. They are listed from the least serious.
-type fault int32
+type fault int
 
 const (
 	unrecognised fault = iota // the program's own, as far as we can tell
@@ -70,21 +76,22 @@ func (f fault) ofOneStatement() bool { return f == unreadable || f == internal }
 // ofNode reports whether a new connection may reach a node that can serve.
 func (f fault) ofNode() bool { return f == readOnly || f == unavailable }
 
-func (f fault) verdict(idempotent bool) resilience.Verdict {
+// reading returns the verdict of f, and its kind if the verdict does not imply that.
+func (f fault) reading(idempotent bool) (resilience.Verdict, resilience.Kind) {
 	switch f {
 	case noRows:
-		return resilience.Verdict{Outcome: resilience.Success}
+		return resilience.Verdict{Outcome: resilience.Success}, 0
 	case contention:
-		return resilience.Verdict{Outcome: resilience.Success, Retry: true}
+		return resilience.Verdict{Outcome: resilience.Success, Retry: true}, resilience.KindContention
 	case readOnly, unavailable, refused:
-		return resilience.Verdict{Outcome: resilience.Failure, Retry: true}
+		return resilience.Verdict{Outcome: resilience.Failure, Retry: true}, 0
 	case unsendable, cancelled:
-		return resilience.Verdict{Outcome: resilience.Inconclusive}
+		return resilience.Verdict{Outcome: resilience.Inconclusive}, 0
 	case interrupted, broken:
-		return resilience.Verdict{Outcome: resilience.Failure, Retry: idempotent}
+		return resilience.Verdict{Outcome: resilience.Failure, Retry: idempotent}, 0
 	case unwell:
-		return resilience.Verdict{Outcome: resilience.Failure}
+		return resilience.Verdict{Outcome: resilience.Failure}, 0
 	default:
-		return resilience.Verdict{Outcome: resilience.Ignored}
+		return resilience.Verdict{Outcome: resilience.Ignored}, 0
 	}
 }

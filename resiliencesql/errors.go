@@ -57,8 +57,8 @@ func (e *notRejectedError) Is(target error) bool {
 	return !isRejection(target) && errors.Is(e.err, target)
 }
 
-// isCancelCause reports whether err is only the reason for which ctx was
-// cancelled. It then describes some other call, whatever it looks like.
+// isCancelCause reports whether err is the cause with which ctx was cancelled. It
+// is then some other call's error, and says nothing of what this statement did.
 func isCancelCause(ctx context.Context, err error) bool {
 	cause := context.Cause(ctx)
 	return errors.Is(ctx.Err(), context.Canceled) && !errors.Is(cause, context.Canceled) &&
@@ -79,6 +79,7 @@ func withContext(ctx context.Context, err error) error {
 	return err
 }
 
+// An endedError matches both the error of a context and what the function returned.
 type endedError struct{ ended, err error }
 
 func (e *endedError) Error() string {

@@ -11,7 +11,7 @@ import (
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/resiliencesql"
 	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 func ExampleTx() {
@@ -35,11 +35,7 @@ func ExampleDoTx() {
 	db := sql.OpenDB(&fake{faults: faults{"exec": errDeadlock}}) // its first statement deadlocks
 	defer db.Close()
 
-	bank := resilience.MustNew(resilience.WithPolicies(
-		timeout.New(5*time.Second),
-		circuit.New(circuit.WithAdaptive()),
-		retry.New(),
-	))
+	bank := standard.New("bank", 5*time.Second)
 	err := resiliencesql.DoTx(ctx, db, nil, func(ctx context.Context, tx *sql.Tx) error {
 		if _, err := tx.ExecContext(ctx, "UPDATE accounts SET balance = balance - 10 WHERE id = 1"); err != nil {
 			return err
@@ -104,7 +100,7 @@ func ExampleRead() {
 func ExampleClassify() {
 	database := resilience.MustNew(resilience.WithPolicies(
 		resilience.Propose(resiliencesql.Classify),
-		circuit.New(circuit.WithAdaptive()),
+		circuit.New(),
 		retry.New(),
 	))
 	err := resilience.Do(context.Background(), func(ctx context.Context) error {

@@ -26,7 +26,7 @@ func applyOnce[T any](ctx context.Context, u unit, attempt func(context.Context)
 		v, f, err := attempt(ctx)
 		w.last.Store(&ending{f, err})
 		return v, err
-	}, slices.Concat([]resilience.Policy{resilience.NotIdempotent()}, policies, []resilience.Policy{w, resilience.Propose(w.propose)})...)
+	}, slices.Concat([]resilience.Policy{resilience.NotIdempotent()}, policies, []resilience.Policy{w, resilience.ProposeKind(w.propose)})...)
 }
 
 // A write is the innermost policy of one call, whose attempts never overlap. It
@@ -37,16 +37,17 @@ type write struct {
 	last atomic.Pointer[ending] // nil until the current attempt's function returns
 }
 
+// An ending is what an attempt returned.
 type ending struct {
 	fault fault
 	err   error
 }
 
-func (w *write) propose(err error, _ bool) resilience.Verdict {
+func (w *write) propose(err error, _ bool) (resilience.Verdict, resilience.Kind) {
 	if e := w.last.Load(); e != nil && e.err != nil {
-		return e.fault.verdict(!errors.Is(e.err, ErrOutcomeUnknown))
+		return e.fault.reading(!errors.Is(e.err, ErrOutcomeUnknown))
 	}
-	return Classify(err, w.unit == transaction)
+	return propose(err, w.unit == transaction)
 }
 
 func (w *write) Run(ctx context.Context, next resilience.Next) resilience.Result {
@@ -54,7 +55,7 @@ func (w *write) Run(ctx context.Context, next resilience.Next) resilience.Result
 	r := next.Run(ctx)
 	if r.Err != nil && r.Ran() && !errors.Is(r.Err, ErrOutcomeUnknown) && w.inDoubt(r.Err) {
 		r.Err = unknown(ctx, r.Err)
-		r = r.WithVerdict(r.Verdict()) // which has lost Retry
+		r = r.WithVerdict(r.Verdict()) // read afresh, since an unknown outcome is never retried
 	}
 	return r
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/resilience/resilience"
 )
 
-var classified = []resilience.Policy{resilience.Propose(Classify)}
+var classified = []resilience.Policy{resilience.ProposeKind(propose)}
 
 // Read runs fn, which must change nothing, through the policies. It may be
 // retried and hedged. Its errors are judged by [Classify].
@@ -69,14 +69,16 @@ func Exec(ctx context.Context, db *sql.DB, p resilience.Policy, query string, ar
 }
 
 // Write is for exactly one statement that [Exec] cannot run: one that returns
-// rows, or goes through native pgx or an ORM. For more, use [Tx]: an error tells
-// only of the statement that returned it, so a retry would repeat those before
-// it. A stored procedure counts as several.
+// rows, or goes through native pgx or an ORM. For more, use [Tx] or [Transact]: an
+// error tells only of the statement that returned it, so a retry would repeat those
+// before it. A stored procedure counts as several.
 //
 // It runs fn through the policies. It is never hedged, and is retried only if
 // the statement certainly was not applied: no connection was made, the node
 // could not serve, or contention rolled it back. If it may have been, or its
 // result could not be scanned, the error matches [ErrOutcomeUnknown].
+// Return as soon as the statement has run: a later error of fn's own, even a
+// rejection or sql.ErrNoRows, comes back as it is although the write was applied.
 //
 // With lib/pq, or pgx 5.9.2 to 5.12, run the statement on a [database/sql.Conn].
 // Those drivers report a lost answer as [database/sql/driver.ErrBadConn], on

@@ -20,10 +20,7 @@ type Beginner interface {
 	BeginTx(ctx context.Context, opts *sql.TxOptions) (*sql.Tx, error)
 }
 
-var (
-	errNilDB    = errors.New("resiliencesql: the database is nil")
-	errNilBegin = errors.New("resiliencesql: the function that begins a transaction is nil")
-)
+var errNilDB = errors.New("resiliencesql: the database is nil")
 
 // Tx begins a transaction, runs fn in it and commits, all through the policies.
 // If fn returns an error or panics it rolls back. Opts may be nil. With an error
@@ -36,7 +33,8 @@ var (
 // applied, the error matches [ErrOutcomeUnknown].
 //
 // It is also run again if the node cannot serve, or is read-only when opts did not
-// ask for that. A pool's idle connections are closed first, as in [Exec].
+// ask for that, as after SET TRANSACTION READ ONLY. A pool's idle connections are
+// closed first, as in [Exec].
 //
 // An error of fn's own is returned untouched, is not retried unless it is marked
 // to be, and does not count against a breaker. That includes a network error from
@@ -96,7 +94,7 @@ func Transact[X interface {
 		return resilience.Execute[T](ctx, nil)
 	}
 	if begin == nil {
-		return v, resilience.Reject(errNilBegin).Err
+		return v, resilience.Reject(errors.New("resiliencesql: the function that begins a transaction is nil")).Err
 	}
 	return applyOnce(ctx, transaction, func(ctx context.Context) (T, fault, error) {
 		return attemptTx(ctx, begin, fn)
@@ -113,7 +111,8 @@ var otherDependencies = resilience.MustNew(resilience.WithClassifier(
 		return v
 	}))
 
-// gaveUp reports whether the verdict of err would come from a retry.Error.
+// gaveUp reports whether err is from a nested call that gave up retrying, with no
+// mark around it to override that call's verdict.
 func gaveUp(err error) bool {
 	var outermost interface{ Verdict() resilience.Verdict }
 	errors.As(err, &outermost)

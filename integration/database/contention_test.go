@@ -3,12 +3,17 @@ package database_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/fallback"
 	"github.com/resilience/resilience/resiliencesql"
 	"github.com/resilience/resilience/retry"
 )
@@ -161,4 +166,55 @@ func TestPlanThatAMigrationMadeStaleIsRetried(t *testing.T) {
 	d.must(t, "ALTER TABLE {} ADD extra INT")
 	seen.want(t, returning(), "done", "success success")
 	d.wantCounter(t, 1, 2)
+}
+
+// deadlock runs two transactions that lock the rows in opposite orders, and joins their
+// errors. The survivor's caller leaves, so that policies learn only from the victim.
+func (d database) deadlock(t *testing.T, policies ...resilience.Policy) error {
+	var haveLocked, wg sync.WaitGroup
+	haveLocked.Add(2)
+	var errs [2]error
+	for i := range errs {
+		meet := sync.OnceFunc(func() { haveLocked.Done(); haveLocked.Wait() })
+		wg.Go(func() {
+			defer meet()
+			ctx, leave := context.WithCancel(t.Context())
+			defer leave()
+			_, errs[i] = d.tx(ctx, nil, func(ctx context.Context, tx session) (sql.Result, error) {
+				if _, err := d.increment(ctx, tx, 1+i); err != nil {
+					return nil, err
+				}
+				meet()
+				result, err := d.increment(ctx, tx, 2-i)
+				if err == nil {
+					leave()
+				}
+				return result, err
+			}, policies...)
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs[:]...)
+}
+
+func TestDeadlocksInARowOpenNoBreakerAndStillFallBack(t *testing.T) {
+	t.Parallel()
+	each(t, andNative(servers), func(t *testing.T, d database) {
+		breakers := inOrder(hairTrigger(t), circuit.New(circuit.WithAdaptive()), retry.New(retry.WithMaxAttempts(1)))
+		for i := range 15 {
+			err := d.deadlock(t, breakers)
+			if !strings.Contains(strings.ToLower(fmt.Sprint(err)), "deadlock") || errors.Is(err, circuit.ErrOpen) || errors.Is(err, resilience.ErrThrottled) {
+				t.Fatalf("round %d: %v", i+1, err)
+			}
+		}
+
+		var fellBack atomic.Int32
+		_ = d.deadlock(t, fallback.New(func(context.Context, error) (sql.Result, error) {
+			fellBack.Add(1)
+			return driver.ResultNoRows, nil
+		}), breakers)
+		if n := fellBack.Load(); n != 1 {
+			t.Errorf("%d calls fell back, want the victim", n)
+		}
+	})
 }

@@ -71,6 +71,7 @@ func TestRestartOpensTheBreakerAndThenClosesIt(t *testing.T) {
 		if diff := cmp.Diff([]circuit.State{circuit.Open, circuit.HalfOpen, circuit.Closed}, states); diff != "" {
 			t.Errorf("states (-want +got):\n%s", diff)
 		}
+		d = d.at(t, d.addr) // with no connection from before the restart
 		d.wantCounter(t, 1, 2)
 		d.wantCounter(t, 2, 0)
 	})
