@@ -15,10 +15,8 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/resiliencesql"
-	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 var errInsufficientFunds = errors.New("insufficient funds")
@@ -87,10 +85,7 @@ func run(ctx context.Context) error {
 		}
 	})
 
-	b := bank{db, resilience.MustNew(
-		resilience.WithObserver(observer),
-		resilience.WithPolicies(timeout.New(30*time.Second), circuit.New(), retry.New()),
-	)}
+	b := bank{db, standard.New("bank", 30*time.Second, resilience.WithObserver(observer))}
 	left, err := b.transfer(ctx, "ada", "bo", 30)
 	if err != nil {
 		return err

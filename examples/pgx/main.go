@@ -17,11 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/resiliencesql"
-	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 func main() {
@@ -41,15 +38,7 @@ func run(ctx context.Context, url string) (err error) {
 	}
 	defer pool.Close()
 
-	postgres := resilience.MustNew(resilience.WithPolicies(
-		resilience.Propose(resiliencesql.Classify), // for calls made with Do or Execute
-		timeout.New(5*time.Second),
-		circuit.New(circuit.WithAdaptive()),
-		retry.New(),
-	))
-	if err := resilience.Do(ctx, pool.Ping, postgres); err != nil {
-		return err
-	}
+	postgres := standard.New("postgres", 5*time.Second)
 
 	write := func(statement string) error {
 		_, err := resiliencesql.Write(ctx, func(ctx context.Context) (pgconn.CommandTag, error) {
@@ -57,21 +46,26 @@ func run(ctx context.Context, url string) (err error) {
 		}, postgres)
 		return err
 	}
-	if err := write("CREATE TABLE example_visits (n INT NOT NULL)"); err != nil {
+	if err := write("CREATE TABLE example_visits (n SERIAL)"); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, write("DROP TABLE example_visits")) }()
 
-	// A whole transaction is applied or not, as one statement is.
-	_, err = resiliencesql.Write(ctx, func(ctx context.Context) (n int, err error) {
-		err = pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.Serializable}, func(tx pgx.Tx) error {
-			if err := tx.QueryRow(ctx, "SELECT count(*) + 1 FROM example_visits").Scan(&n); err != nil {
-				return err
-			}
-			_, err := tx.Exec(ctx, "INSERT INTO example_visits VALUES ($1)", n)
-			return err
-		})
+	visit, err := resiliencesql.Transact(ctx, pool.Begin, func(ctx context.Context, tx pgx.Tx) (n int, err error) {
+		err = tx.QueryRow(ctx, "INSERT INTO example_visits DEFAULT VALUES RETURNING n").Scan(&n)
 		return n, err
+	}, postgres)
+	if err != nil {
+		return err
+	}
+	fmt.Println("this is visit", visit)
+
+	// A transaction that loses a conflict with another is run again from the start.
+	serializable := func(ctx context.Context) (pgx.Tx, error) {
+		return pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.Serializable})
+	}
+	_, err = resiliencesql.Transact(ctx, serializable, func(ctx context.Context, tx pgx.Tx) (pgconn.CommandTag, error) {
+		return tx.Exec(ctx, "INSERT INTO example_visits SELECT max(n) + 1 FROM example_visits")
 	}, postgres)
 	if err != nil {
 		return err
