@@ -27,7 +27,10 @@ func hairTrigger(t *testing.T) resilience.Policy {
 
 func TestSerializableIncrementsAddUp(t *testing.T) {
 	t.Parallel()
-	const workers, increments = 8, 25
+	workers, increments := 4, 3
+	if *thorough {
+		workers, increments = 8, 25
+	}
 	each(t, andNative(all), func(t *testing.T, d database) {
 		d = d.sized(t, workers)
 		policies := []resilience.Policy{persistently(), hairTrigger(t)}
@@ -58,7 +61,7 @@ func TestSerializableIncrementsAddUp(t *testing.T) {
 		}
 		wg.Wait()
 		d.wantCounter(t, 1, workers*increments)
-		if attempts.Load() <= workers*increments {
+		if int(attempts.Load()) <= workers*increments {
 			t.Error("no transaction was run again")
 		}
 		t.Logf("%d attempts", attempts.Load())

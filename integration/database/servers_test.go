@@ -32,6 +32,8 @@ import (
 	"github.com/resilience/resilience/retry"
 )
 
+var thorough = flag.Bool("thorough", false, "cut connections in more ways, and contend for longer")
+
 func TestMain(m *testing.M) {
 	_ = mysql.SetLogger(&mysql.NopLogger{}) // it logs each connection that a test cuts
 	// The tests mostly wait for a server, so by default more run at once than there are cores.

@@ -72,6 +72,10 @@ func (c claims) want(t *testing.T, seen ...string) {
 // Each message of an exchange is lost in turn, from the login to the commit.
 func TestErrorTellsWhatTheServerDidWhereverTheConnectionIsCut(t *testing.T) {
 	t.Parallel()
+	cuts := []cut{{}, {gone: true}}
+	if *thorough {
+		cuts = append(cuts, cut{half: true, reset: true})
+	}
 	for name, tt := range map[string]struct {
 		write   writer
 		engines []engine
@@ -81,9 +85,10 @@ func TestErrorTellsWhatTheServerDidWhereverTheConnectionIsCut(t *testing.T) {
 		"Write": {byNativePgx, []engine{pgxEngine}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			each(t, tt.engines, func(t *testing.T, d database) {
 				seen := claims{}
-				for _, c := range []cut{{}, {gone: true}, {half: true, reset: true}} {
+				for _, c := range cuts {
 					for more := true; more; {
 						c.step++
 						more = false
