@@ -16,7 +16,7 @@ import (
 // [resilience.ErrShed].
 var ErrLimited = errs.Sentinel("ratelimit: limited", resilience.ErrShed)
 
-// ErrTooHeavy matches the error of a call whose weight, given to [Weigh], is
+// ErrTooHeavy matches the error of a call whose weight, given to [Limiter.Weigh], is
 // more than the burst. Its function did not run, and coming back will not help:
 // split the work.
 var ErrTooHeavy = errors.New("ratelimit: too heavy")

@@ -27,7 +27,31 @@ func Example() {
 	// come back in 1h0m0s
 }
 
-// An API that allows so many rows a second, and so many requests.
+// A model's API allows so many tokens a minute, and so many requests. How many
+// tokens a request used is known only from its answer.
+func ExampleLimiter_Settle() {
+	type reply struct{ used int }
+	ask := func(context.Context) (reply, error) { return reply{used: 700}, nil }
+
+	tokens := ratelimit.New(90_000.0/60, 30_000)
+	requests := ratelimit.New(500.0/60, 50)
+
+	for range 3 {
+		ctx := tokens.Weigh(context.Background(), 20_000) // a guess; requests still takes 1
+		answer, err := resilience.Execute(ctx, ask, requests, tokens)
+		if err == nil {
+			tokens.Settle(ctx, answer.used) // gives 19,300 back
+		}
+		fmt.Println(err)
+	}
+	// Output:
+	// <nil>
+	// <nil>
+	// <nil>
+}
+
+// The weight holds for every limiter, so a policy sets it back to 1 for the one
+// that counts requests. Limiter.Weigh needs no such policy.
 func ExampleWeigh() {
 	rows, requests := ratelimit.New(1000, 500), ratelimit.New(10, 5)
 	unweighed := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {

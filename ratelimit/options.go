@@ -82,22 +82,3 @@ func WithSource(s Source) Option {
 		c.source = s
 	}
 }
-
-type weightKey struct{}
-
-// Weigh returns a context whose calls each take this many tokens instead of one,
-// for an API that meters rows, bytes or a model's tokens. The weight must be
-// from 0 to the burst; a heavier call fails with [ErrTooHeavy].
-//
-// Every limiter that the context reaches uses the weight, those of nested calls
-// too. Weigh it again with 1 for a limiter that counts requests.
-func Weigh(ctx context.Context, tokens int) context.Context {
-	return context.WithValue(ctx, weightKey{}, tokens)
-}
-
-func weightOf(ctx context.Context) int {
-	if tokens, ok := ctx.Value(weightKey{}).(int); ok {
-		return tokens
-	}
-	return 1
-}

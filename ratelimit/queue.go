@@ -9,8 +9,14 @@ import (
 	"time"
 )
 
-// timerSlack is how late a timer ordinarily fires.
-const timerSlack = 2 * time.Millisecond
+const (
+	// timerSlack is how late a timer ordinarily fires.
+	timerSlack = 2 * time.Millisecond
+	// A review visits every waiter, so after one the next is put off by a millisecond
+	// for each reviewBatch of them. With a larger batch, a long queue spends more
+	// time on reviews; with a smaller one, hopeless calls are rejected later.
+	reviewBatch = 100
+)
 
 // A queue hands a Source's tokens to calls, first come first served.
 //
@@ -31,12 +37,15 @@ type queue struct {
 	due         time.Time  // of the first waiter's tokens
 	timer       *time.Timer
 	pausedUntil time.Time
+	stale       bool      // tokens may come later than the waiters were promised
+	reviewAt    time.Time // the soonest time for the next review
 }
 
 // A waiter is a call in the queue.
 type waiter struct {
 	tokens   int
 	deadline time.Time     // when its patience ends
+	promised time.Time     // when its tokens were due, once it is first in line
 	place    *list.Element // nil once it has left
 	done     chan error    // nil if it has its tokens, or else its rejection
 }
@@ -97,9 +106,28 @@ func (q *queue) await(ctx context.Context, w *waiter) error {
 	return <-w.done
 }
 
-// serve admits the waiters whose tokens have come, and sets the timer for the
-// next. The lock is held.
+// serve brings the queue up to date, and sets the timer for the next thing that
+// it has to do. The lock is held.
 func (q *queue) serve(now time.Time) {
+	if q.stale && !now.Before(q.reviewAt) {
+		q.review(now)
+	}
+	q.admit(now)
+	switch {
+	case q.waiters.Len() == 0:
+		if q.timer != nil {
+			q.timer.Stop()
+			q.timer = nil
+		}
+	case q.stale && (q.reviewAt.Before(q.due) || !q.due.After(now)):
+		q.setTimer(q.reviewAt.Sub(now))
+	case q.due.After(now): // or else the source is finding out, and will call Wake
+		q.setTimer(q.due.Sub(now))
+	}
+}
+
+// admit lets through the waiters whose tokens have come, and sets due for the next.
+func (q *queue) admit(now time.Time) {
 	for q.waiters.Len() > 0 {
 		first, last := q.waiters.Front().Value.(*waiter), q.waiters.Back().Value.(*waiter)
 		at := now
@@ -112,18 +140,34 @@ func (q *queue) serve(now time.Time) {
 			continue
 		}
 		wait := q.delay(at, first.tokens)
-		if q.due = at.Add(wait); q.due.After(now) {
-			q.setTimer(q.due.Sub(now))
-			return
+		if q.due = at.Add(wait); first.promised.IsZero() {
+			first.promised = q.due
+		} else if q.due.Sub(first.promised) > timerSlack { // as when another limiter draws on the source
+			first.promised, q.stale = q.due, true
 		}
-		if wait == 0 { // the source is finding out, and will call Wake
+		if wait == 0 || q.due.After(now) {
 			return
 		}
 	}
-	if q.timer != nil {
-		q.timer.Stop()
-		q.timer = nil
+}
+
+// review rejects each waiter whose tokens would come after its patience ends.
+// The rest keep their order.
+func (q *queue) review(now time.Time) {
+	burst, ahead := q.config.Load().burst, 0
+	for place := q.waiters.Front(); place != nil; {
+		w := place.Value.(*waiter)
+		place = place.Next()
+		switch wait := q.delay(now, ahead+w.tokens); {
+		case w.tokens > burst:
+			q.dismiss(w, &weightError{w.tokens, burst})
+		case wait > 0 && wait-q.backdate > w.deadline.Sub(now):
+			q.dismiss(w, q.tooLong(now, wait))
+		default:
+			ahead += w.tokens
+		}
 	}
+	q.stale, q.reviewAt = false, now.Add(time.Duration(q.waiters.Len()/reviewBatch)*time.Millisecond)
 }
 
 func (q *queue) setTimer(d time.Duration) {
@@ -164,27 +208,14 @@ func (q *queue) dismiss(w *waiter, err error) {
 	w.done <- err
 }
 
-// revise makes a change to when tokens come. Waiters keep their order, but any
-// whose tokens would then come after its patience ends is rejected at once.
+// revise makes a change to when tokens come, and has the waiters reviewed.
 func (q *queue) revise(change func(now time.Time)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
 	q.serve(now)
 	change(now)
-	burst, ahead := q.config.Load().burst, 0
-	for place := q.waiters.Front(); place != nil; {
-		w := place.Value.(*waiter)
-		place = place.Next()
-		switch wait := q.delay(now, ahead+w.tokens); {
-		case w.tokens > burst:
-			q.dismiss(w, &weightError{w.tokens, burst})
-		case wait > 0 && wait-q.backdate > w.deadline.Sub(now):
-			q.dismiss(w, q.tooLong(now, wait))
-		default:
-			ahead += w.tokens
-		}
-	}
+	q.stale = true
 	q.serve(now)
 }
 

@@ -64,6 +64,7 @@ func (l *Limiter) Reconfigure(perSecond float64, burst int, opts ...Option) erro
 	l.queue.revise(func(now time.Time) {
 		l.queue.config.Store(c)
 		l.queue.source.SetRate(now, perSecond, burst)
+		l.queue.reviewAt = now // or a waiter that is now too heavy would hold up the rest
 	})
 	return nil
 }
@@ -92,22 +93,31 @@ func (l *Limiter) Run(ctx context.Context, next resilience.Next) resilience.Resu
 	if l.err != nil {
 		return resilience.Reject(l.err)
 	}
-	if err := ctx.Err(); err != nil { // the function would not run, so keep the token
-		return resilience.Reject(&waitError{err})
+	if w, ok := ctx.Value(weightKey{l}).(*weight); ok {
+		return l.runWeighed(ctx, next, w)
 	}
-	w, err := l.queue.join(weightOf(ctx), l.learner.Limit(ctx, l.queue.config.Load().patience(ctx)))
+	r, _ := l.run(ctx, next, weightOf(ctx))
+	return r
+}
+
+// run waits for tokens and runs next. It reports whether the tokens were taken.
+func (l *Limiter) run(ctx context.Context, next resilience.Next, tokens int) (r resilience.Result, admitted bool) {
+	if err := ctx.Err(); err != nil { // the function would not run, so keep the token
+		return resilience.Reject(&waitError{err}), false
+	}
+	w, err := l.queue.join(tokens, l.learner.Limit(ctx, l.queue.config.Load().patience(ctx)))
 	if err != nil {
-		return l.reject(ctx, next, err)
+		return l.reject(ctx, next, err), false
 	}
 	if w == nil {
-		return l.heed(ctx, next, next.Run(ctx))
+		return l.heed(ctx, next, next.Run(ctx)), true
 	}
 	queued := time.Now()
 	if err := l.queue.await(ctx, w); err != nil {
-		return l.reject(ctx, next, err)
+		return l.reject(ctx, next, err), false
 	}
-	admitted := time.Now()
-	return l.learner.Judge(ctx, queued, admitted, l.heed(ctx, next, next.Run(ctx)))
+	started := time.Now()
+	return l.learner.Judge(ctx, queued, started, l.heed(ctx, next, next.Run(ctx))), true
 }
 
 // heed starts a pause if r asks for one, and returns r.

@@ -14,6 +14,7 @@ import (
 // A Source serves one limiter, which calls it one method at a time with a lock
 // held. So no method may block or call the limiter. A source that has to fetch
 // tokens does so on another goroutine, and then calls [Limiter.Wake].
+// It may also implement [Settler].
 type Source interface {
 	// SetRate gives the quota, before any other call and after each
 	// [Limiter.Reconfigure].
@@ -28,6 +29,14 @@ type Source interface {
 	Available(now time.Time) int
 	// Paused says that an answer has paused the limiter for d. See [WithPause].
 	Paused(d time.Duration)
+}
+
+// A Settler is a [Source] that can correct what a call took. With any other
+// source, [Limiter.Settle] does nothing.
+type Settler interface {
+	// Settle takes extra more tokens, even if that leaves a debt. If extra is
+	// negative it gives that many back, up to the burst.
+	Settle(now time.Time, extra int)
 }
 
 // A Demand is what a [Limiter] wants of its [Source].
@@ -79,6 +88,13 @@ func (b *bucket) Available(now time.Time) int {
 		return b.burst
 	}
 	return int(max(have, 0))
+}
+
+// Settle lifts the burst for a moment, since rate.Limiter lends no more than that.
+func (b *bucket) Settle(now time.Time, extra int) {
+	b.tokens.SetBurstAt(now, math.MaxInt)
+	b.tokens.ReserveN(now, extra)
+	b.tokens.SetBurstAt(now, b.burst)
 }
 
 func (*bucket) Paused(time.Duration) {}

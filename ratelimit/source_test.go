@@ -1,6 +1,7 @@
 package ratelimit_test
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -67,5 +68,72 @@ func TestSourceHearsOfRatesAndOfPausesThatAnswersAskFor(t *testing.T) {
 		_ = resilience.Do(t.Context(), testkit.Return(comeBackIn(time.Hour)), l)
 		l.Pause(time.Minute)
 		testkit.Equal(t, "pauses", r.paused, []time.Duration{time.Second})
+	})
+}
+
+// counting is a Source with a token each second, which counts its estimates.
+type counting struct {
+	remote
+	estimates int
+}
+
+func (c *counting) Settle(time.Time, int) {}
+
+func (c *counting) Delay(_ time.Time, tokens int) time.Duration {
+	c.estimates++
+	return time.Duration(tokens) * time.Second
+}
+
+func TestNewsCostsALongQueueLittle(t *testing.T) {
+	const n = 2000
+	for name, news := range map[string]func(context.Context, *ratelimit.Limiter){
+		"pauses":      func(_ context.Context, l *ratelimit.Limiter) { l.Pause(time.Second) },
+		"settlements": func(ctx context.Context, l *ratelimit.Limiter) { l.Settle(ctx, 2) },
+		"wakings":     func(_ context.Context, l *ratelimit.Limiter) { l.Wake() },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			source := counting{remote: remote{tokens: n}}
+			l := ratelimit.New(1, 1, ratelimit.WithSource(&source), ratelimit.WithMaxWait(time.Hour))
+			var answered []context.Context
+			var waiting sync.WaitGroup
+			for range n {
+				answered = append(answered, l.Weigh(t.Context(), 1))
+				_ = resilience.Do(answered[len(answered)-1], testkit.Succeed, l)
+			}
+			for range n {
+				waiting.Go(func() { testkit.Matches(t, resilience.Do(t.Context(), testkit.Succeed, l), ratelimit.ErrLimited) })
+			}
+			synctest.Wait()
+			before := source.estimates
+			for _, ctx := range answered {
+				news(ctx, l)
+				time.Sleep(10 * time.Microsecond)
+			}
+			synctest.Wait()
+			if each := (source.estimates - before) / n; each > 10 {
+				t.Errorf("%s cost %d estimates each", name, each)
+			}
+
+			start := time.Now()
+			l.Pause(2 * time.Hour)
+			waiting.Wait()
+			if took := time.Since(start); took > 20*ms {
+				t.Errorf("after %s, hopeless calls waited for %v", name, took)
+			}
+		})
+	}
+}
+
+func TestNoCallOutwaitsItsLimitWhenTokensGoElsewhere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := remote{delay: 100 * ms} // always
+		q := newQueue(ratelimit.New(10, 5, ratelimit.WithSource(&r), ratelimit.WithMaxWait(time.Second)))
+		q.add(t.Context(), 1)
+		impatient, cancel := context.WithTimeout(t.Context(), 350*ms)
+		defer cancel()
+		testkit.Matches(t, resilience.Do(impatient, testkit.Succeed, q.policy), ratelimit.ErrLimited)
+		testkit.Equal(t, "the second in line waited", time.Since(q.start), 300*ms)
+		testkit.Equal(t, "admitted", q.admitted(), []time.Duration{refused})
+		testkit.Equal(t, "the first waited", time.Since(q.start), time.Second)
 	})
 }
