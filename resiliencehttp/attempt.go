@@ -101,6 +101,7 @@ func (a *attempt) send() error {
 	if resp != nil && resp.Body != nil {
 		resp.Body.Close()
 	}
+	a.unsent = a.provesUnsent(err)
 	ours, err := a.diagnose(err)
 	if ours || watched.atFault() {
 		return requestsFault(err)
@@ -109,40 +110,27 @@ func (a *attempt) send() error {
 	return err
 }
 
-// diagnose sets a.unsent for the base's error. It returns whether the request
-// itself is at fault, and the error to report.
+// diagnose returns whether the base's error is the fault of the request or of our
+// settings, and the error to report.
 func (a *attempt) diagnose(err error) (ours bool, _ error) {
 	seen := a.trace.read()
 	if seen.stopped {
 		return false, errTooManyResends
 	}
-	if a.ctx.Err() != nil {
-		// The error may be the context's cause, which can say anything.
-		a.unsent = seen.asked && seen.carriers == 0
-		err = contextsError(a.ctx, err)
-	} else {
-		a.unsent = seen.provesUnsent(err)
-	}
+	err = contextsError(a.ctx, err)
 	if has[textproto.ProtocolError](err) { // it quotes the line, which may be a cookie
 		return false, &rewordedError{"resiliencehttp: the response has a malformed header", err}
 	}
-	for _, e := range []error{err, seen.writeErr} {
-		if r, safe := refusalIn(e); safe != nil {
-			a.unsent = a.unsent || a.ctx.Err() == nil && seen.onlyTry() && r.precedesHeaders(&a.req)
-			return true, safe
-		}
+	if _, refused := refusalIn(err, seen.writeErr); refused != nil {
+		return true, refused
 	}
-	if !seen.asked && seen.carriers == 0 && a.ctx.Err() == nil && a.proxyFails() {
-		a.unsent = true
-		return true, err
-	}
-	return false, err
+	return a.proxyFails(seen), err
 }
 
 // proxyFails reports whether the base cannot choose a proxy for the request.
 // That error is the user's own, so it cannot be recognised by its type or text.
-func (a *attempt) proxyFails() bool {
-	if a.t.standard == nil || a.t.standard.Proxy == nil {
+func (a *attempt) proxyFails(seen progress) bool {
+	if seen.asked || seen.carriers > 0 || a.ctx.Err() != nil || a.t.standard == nil || a.t.standard.Proxy == nil {
 		return false
 	}
 	_, err := a.t.standard.Proxy(&a.req)

@@ -1,6 +1,7 @@
 package resiliencehttp
 
 import (
+	"cmp"
 	"net"
 	"net/http"
 	"time"
@@ -8,32 +9,31 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/internal/check"
+	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/retry"
 	"github.com/resilience/resilience/timeout"
 )
 
-// NewClient returns a client that gives each host a [resilience.Pipeline] of its
-// own, so that one dead host does not cut off the others. Outermost first:
+// NewClient returns a client with fixed limits. For a new program we advise
+// [NewAdaptiveClient], which recovers sooner, keeps more connections and says when a
+// write's outcome is unknown.
+//
+// It gives each host a [resilience.Pipeline] of its own, so that one dead host does
+// not cut off the others. Outermost first:
 //
 //   - a timeout of 30s, which covers the retries and the reading of the body;
 //   - a breaker that opens after 5 failed requests in a row, for 30s;
 //   - a bulkhead of 256 requests;
 //   - up to 3 attempts, with backoff and a budget.
 //
-// For a new program prefer [NewAdaptiveClient], which recovers sooner and keeps
-// more connections.
-//
-// [WithPerHost] replaces that pipeline, and [WithLogger] shows what it does.
-// The client's Transport is a [*Transport]. With a bad option every
-// request fails, with the error of [Transport.Err].
+// [WithTimeout] changes the 30s, [WithPerHost] replaces the whole pipeline, and
+// [WithLogger] shows what it does. The client's Transport is a [*Transport]. With a
+// bad option every request fails, with the error of [Transport.Err].
 func NewClient(opts ...Option) *http.Client {
-	return &http.Client{Transport: NewTransport(nil, append([]Option{WithPerHost(fixedPolicies)}, opts...)...)}
-}
-
-func fixedPolicies(string) resilience.Policy {
-	return resilience.MustNew(resilience.WithPolicies(
-		timeout.New(30*time.Second), circuit.New(), bulkhead.New(256), retry.New(),
-	))
+	return newClient(opts, func() []resilience.Policy {
+		return []resilience.Policy{circuit.New(), bulkhead.New(256), retry.New()}
+	})
 }
 
 // maxPerHost is the ceiling of NewAdaptiveClient's bulkhead, and so the most
@@ -57,17 +57,35 @@ const maxPerHost = 1024
 //
 // Options and bad options work as for [NewClient].
 func NewAdaptiveClient(opts ...Option) *http.Client {
-	defaults := []Option{WithPerHost(adaptivePolicies), WithBase(newPool()), WithUnknownOutcomes(), WithShouldRetryHeader()}
-	return &http.Client{Transport: NewTransport(nil, append(defaults, opts...)...)}
+	defaults := []Option{WithBase(newPool()), WithUnknownOutcomes(), WithShouldRetryHeader()}
+	return newClient(append(defaults, opts...), func() []resilience.Policy {
+		return []resilience.Policy{circuit.New(circuit.WithAdaptive()), retry.New(), bulkhead.New(maxPerHost, bulkhead.WithAdaptive())}
+	})
 }
 
-func adaptivePolicies(string) resilience.Policy {
-	return resilience.MustNew(resilience.WithPolicies(
-		timeout.New(30*time.Second),
-		circuit.New(circuit.WithAdaptive()),
-		retry.New(),
-		bulkhead.New(maxPerHost, bulkhead.WithAdaptive()),
-	))
+const defaultTimeout = 30 * time.Second
+
+// WithTimeout replaces the 30s timeout of [NewClient] and [NewAdaptiveClient]. With
+// [NewTransport] or [WithPerHost] it adds a timeout around the policies that those
+// are given. d must be above 0.
+func WithTimeout(d time.Duration) Option {
+	return func(c *config) {
+		check.Require(&c.problems, d > 0, "WithTimeout", d, "above 0")
+		c.timeout = max(d, 0)
+	}
+}
+
+// newClient gives each host a timeout and then the policies of afterTimeout, unless
+// opts have [WithPerHost].
+func newClient(opts []Option, afterTimeout func() []resilience.Policy) *http.Client {
+	c := newConfig(opts)
+	if c.hosts == nil {
+		limit := cmp.Or(c.timeout, defaultTimeout)
+		c.timeout, c.hosts = 0, keyed.New(func(string) resilience.Policy {
+			return resilience.MustNew(resilience.WithPolicies(timeout.New(limit)), resilience.WithPolicies(afterTimeout()...))
+		})
+	}
+	return &http.Client{Transport: newTransport(nil, c)}
 }
 
 func newPool() *http.Transport {

@@ -11,6 +11,7 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/resiliencehttp"
+	"github.com/resilience/resilience/timeout"
 )
 
 func adaptiveOver(base http.RoundTripper) http.RoundTripper {
@@ -145,6 +146,27 @@ func TestClientServesSlowAnswersAmongQuickErrors(t *testing.T) {
 				callers.Wait()
 			}
 			testkit.Equal(t, "served of 400, "+name, served.Load(), 380)
+		})
+	}
+}
+
+func TestTimeoutOptionBoundsEveryKindOfClient(t *testing.T) {
+	base := resiliencehttp.WithBase(newStub(hang))
+	own := resiliencehttp.WithPerHost(func(string) resilience.Policy { return chain() })
+	for _, limit := range []time.Duration{time.Second, time.Hour} {
+		synctest.Test(t, func(t *testing.T) {
+			opt := resiliencehttp.WithTimeout(limit)
+			for name, rt := range map[string]http.RoundTripper{
+				"fixed":            resiliencehttp.NewClient(base, opt).Transport,
+				"adaptive":         resiliencehttp.NewAdaptiveClient(opt, base).Transport,
+				"per host, after":  resiliencehttp.NewClient(base, opt, own).Transport,
+				"per host, before": resiliencehttp.NewClient(base, own, opt).Transport,
+				"a policy of ours": resiliencehttp.NewTransport(chain(), base, opt),
+			} {
+				start := time.Now()
+				_ = wantError(t, rt, get(t, nowhere), timeout.ErrExceeded)
+				testkit.Equal(t, name, time.Since(start), limit)
+			}
 		})
 	}
 }

@@ -19,10 +19,11 @@ type exchange struct {
 	t            *Transport
 	req          *http.Request // read by attempts only under mu, and until over
 	method, host string
-	idempotent   bool // settled before the first attempt
-	replayable   bool // it has no body, or a GetBody
+	replayable   bool            // it has no body, or a GetBody
+	call         resilience.Next // only to ask whether a policy has listed NotIdempotent
 
 	mu         sync.Mutex
+	idempotent bool // it may turn false as an attempt starts
 	over       bool
 	body       io.ReadCloser // the request's own, until an attempt takes it
 	begun      bool          // first is in use
@@ -30,7 +31,6 @@ type exchange struct {
 	contenders int           // attempts that are running, or have succeeded
 	answered   []*attempt    // those with a response that has not been discarded
 	lastErr    error         // of the latest attempt that got no response
-	lastUnsent bool          // that attempt certainly had no effect
 
 	first attempt
 	room  [1]*attempt // backs answered
@@ -72,14 +72,8 @@ func (x *exchange) hold(policies []resilience.Policy) (*http.Response, func(), e
 // Run is the outermost policy. It labels the events, says how errors are judged,
 // and turns a status back from an error into a response.
 func (x *exchange) Run(ctx context.Context, next resilience.Next) resilience.Result {
-	if x.replayable && !next.Idempotent() {
-		x.idempotent = false // the transport's policy lists NotIdempotent
-	}
-	proposer := x.t.proposer
-	if !x.idempotent {
-		proposer = resilience.Propose(x.propose)
-	}
-	r := proposer.Run(ctx, next.WithAttrs(slog.String("method", x.method), slog.String("host", x.host)))
+	x.call = next
+	r := x.t.proposer.Run(ctx, next.WithAttrs(slog.String("method", x.method), slog.String("host", x.host)))
 	if r.Err != nil && r.Ran() && x.canAnswer(r.Err) {
 		r.Err = nil
 	}
@@ -118,6 +112,8 @@ func (x *exchange) try(ctx context.Context) (*http.Response, error) {
 		return a.resp, a.err
 	case x.t.unknownOutcomes && !a.idempotent && !a.unsent:
 		return nil, unknown(err)
+	case !a.idempotent && a.unsent != saysUnsent(err):
+		return nil, &tracedError{err, a.unsent}
 	}
 	return nil, err
 }
@@ -132,6 +128,10 @@ func (x *exchange) newAttempt(ctx context.Context) *attempt {
 	a := &x.first
 	if x.begun {
 		a = new(attempt)
+	}
+	// Only now has the call passed the policies that are chosen by host or by key.
+	if x.replayable && !x.call.Idempotent() {
+		x.idempotent = false
 	}
 	a.t, a.idempotent = x.t, x.idempotent
 	a.repeat = x.sent > 0 || !isSafe(x.method) && isRepeat(x.req.Context())
@@ -162,7 +162,7 @@ func (x *exchange) fetch(a *attempt) error {
 	if err == nil {
 		a.err = x.objection(a)
 	}
-	if (err != nil || a.err != nil) && x.t.toldNotToRetry(header) {
+	if (err != nil || a.err != nil) && x.t.rules.toldNotToRetry(header) {
 		resilience.GiveUp(a.ctx)
 	}
 	return err
@@ -171,7 +171,7 @@ func (x *exchange) fetch(a *attempt) error {
 // objection returns the error that policies see for a's response, or nil.
 func (x *exchange) objection(a *attempt) error {
 	var status *StatusError
-	if x.t.statuses.isError(a.resp.StatusCode) {
+	if x.t.rules.isError(a.resp.StatusCode) {
 		status = &StatusError{x.method, x.host, a.resp.StatusCode, a.resp.Header}
 	}
 	if err := a.checkBody(status); err != nil || status == nil {
@@ -188,7 +188,7 @@ func (x *exchange) record(a *attempt, err error) {
 		x.contenders--
 	}
 	if err != nil {
-		x.lastErr, x.lastUnsent = err, a.unsent
+		x.lastErr = err
 		if a.unsent {
 			x.sent--
 		}

@@ -11,7 +11,8 @@ import (
 )
 
 // WithPerHost gives each host a policy of its own, which newPolicy makes on first
-// use and which runs inside the transport's policy. The options are those of
+// use and which runs inside the transport's policy. In a client it replaces the whole
+// pipeline, the timeout too: list one, or add [WithTimeout]. The options are those of
 // [keyed.New], which also bounds the number of hosts.
 //
 // A request's host is the [Host] of its URL.

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/internal/check"
@@ -13,14 +14,15 @@ import (
 type config struct {
 	base             http.RoundTripper
 	standard         *http.Transport // base, if it is of that type
-	statuses         statusRules
-	obeyShouldRetry  bool
+	rules            statusRules
 	unknownOutcomes  bool
 	wholeBodies      int64 // 0 for none
 	checkBody        func(*http.Response, []byte) error
 	releaseAtHeaders bool
 	choose           func(*http.Request) resilience.Policy
 	wrappers         []func(*resilience.Pipeline) (*resilience.Pipeline, error)
+	loggers          []*slog.Logger
+	timeout          time.Duration // around all the policies; 0 for none
 	hosts            *keyed.Set[string]
 	problems         check.Problems
 }
@@ -29,7 +31,7 @@ type config struct {
 type Option func(*config)
 
 func newConfig(opts []Option) config {
-	c := config{base: http.DefaultTransport, statuses: defaultStatusRules()}
+	c := config{base: http.DefaultTransport, rules: defaultStatusRules()}
 	check.Apply(&c, opts)
 	check.Require(&c.problems, c.checkBody == nil || c.wholeBodies != 0, "WithBodyCheck", "func", "given with WithWholeBodies")
 	c.standard, _ = c.base.(*http.Transport)
@@ -51,7 +53,7 @@ func WithBase(rt http.RoundTripper) Option {
 // 100 to 599. With none, only errors count.
 func WithFailureStatusCodes(codes ...int) Option {
 	codes = slices.Clone(codes)
-	return func(c *config) { c.statuses.failing = c.statusSet("WithFailureStatusCodes", codes) }
+	return func(c *config) { c.rules.failing = c.statusSet("WithFailureStatusCodes", codes) }
 }
 
 // WithRetryStatusCodes replaces the statuses that are retried, by default 408,
@@ -59,7 +61,7 @@ func WithFailureStatusCodes(codes ...int) Option {
 // must be from 100 to 599. With none, only errors are retried.
 func WithRetryStatusCodes(codes ...int) Option {
 	codes = slices.Clone(codes)
-	return func(c *config) { c.statuses.retried = c.statusSet("WithRetryStatusCodes", codes) }
+	return func(c *config) { c.rules.retried = c.statusSet("WithRetryStatusCodes", codes) }
 }
 
 func (c *config) statusSet(option string, codes []int) func(int) bool {
@@ -75,7 +77,7 @@ func (c *config) statusSet(option string, codes []int) func(int) bool {
 // cooldown. Any other 4xx that [WithFailureStatusCodes] does not list becomes
 // [resilience.Ignored], so it neither trips the breaker nor clears the failures
 // counted so far.
-func WithTripOnThrottle() Option { return func(c *config) { c.statuses.tripOnThrottle = true } }
+func WithTripOnThrottle() Option { return func(c *config) { c.rules.tripOnThrottle = true } }
 
 // WithShouldRetryHeader obeys "X-Should-Retry: false", with which a server says
 // that it has already retried, or that retrying cannot help. Such a response is
@@ -84,7 +86,7 @@ func WithTripOnThrottle() Option { return func(c *config) { c.statuses.tripOnThr
 //
 // If the request's context is that of a handler under [NewHandler], and that
 // handler then fails, it passes the header on to its own client.
-func WithShouldRetryHeader() Option { return func(c *config) { c.obeyShouldRetry = true } }
+func WithShouldRetryHeader() Option { return func(c *config) { c.rules.obeyShouldRetry = true } }
 
 // WithReleaseAtHeaders ends the timeouts and frees the permits when the response
 // is returned, for downloads and event streams. Only the request's own context
@@ -103,13 +105,11 @@ func WithRequestPolicy(choose func(*http.Request) resilience.Policy) Option {
 }
 
 // WithLogger logs the events of all the transport's policies to l, as
-// [resilience.WithLogger] does.
+// [resilience.WithLogger] does. That includes those that [WithWrapper] adds.
 func WithLogger(l *slog.Logger) Option {
 	return func(c *config) {
 		check.NotNil(&c.problems, "WithLogger", l)
-		c.wrappers = append(c.wrappers, func(p *resilience.Pipeline) (*resilience.Pipeline, error) {
-			return resilience.New(resilience.WithName(p.Name()), resilience.WithLogger(l), resilience.WithPolicies(p))
-		})
+		c.loggers = append(c.loggers, l)
 	}
 }
 

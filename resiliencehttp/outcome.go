@@ -66,6 +66,9 @@ func (x *exchange) explain(err error) error {
 	x.mu.Lock()
 	last, wrote := x.lastErr, x.sent > 0 && !x.idempotent
 	x.mu.Unlock()
+	if traced, ok := err.(*tracedError); ok { //nolint:errorlint // only if no policy changed it
+		err = traced.error
+	}
 	named := same(err, last) || same(err, x.req.Context().Err()) || has[*StatusError](err)
 
 	redirected, applied := redirectedWrite(x.req)

@@ -23,6 +23,7 @@ import (
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/fallback"
 	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/resiliencehttp"
 	"github.com/resilience/resilience/timeout"
 )
@@ -300,4 +301,33 @@ func TestAnswerToAWriteCanBeReadUnderTheClientsTimeout(t *testing.T) {
 			wantReply(t, roundTripFunc(client.Do), post(t, nowhere), 200, "headtail")
 		})
 	}
+}
+
+func TestWriteDeclaredByAPolicyChosenAtRunTimeIsSentOnce(t *testing.T) {
+	write := func(string) resilience.Policy { return chain(retryAtOnce(), resilience.NotIdempotent()) }
+	for name, tt := range map[string]struct {
+		policy resilience.Policy
+		opt    resiliencehttp.Option
+	}{
+		"by host":    {nil, resiliencehttp.WithPerHost(write)},
+		"by request": {chain(), resiliencehttp.WithRequestPolicy(func(*http.Request) resilience.Policy { return write("") })},
+		"by key":     {keyed.New(write).For("tenant"), nil},
+	} {
+		s := protocol(1).serve(t, reset)
+		s.failFirstDial(testkit.ErrBoom) // only the trace shows that this sent nothing
+		rt := s.transport(tt.policy, tt.opt, unknownOutcomes)
+		err := resilience.Do(t.Context(), func(ctx context.Context) error {
+			_, err := send(rt, request(t, "PUT", s.URL, strings.NewReader("pay")).WithContext(ctx))
+			return err
+		}, retryAtOnce())
+		testkit.Matches(t, err, resilience.ErrOutcomeUnknown)
+		testkit.Equal(t, name, s.requests.Load(), 1)
+	}
+}
+
+func TestDialersOwnErrorComesBackUntouchedFromAWrite(t *testing.T) {
+	s := protocol(1).serve(t, echo)
+	s.failFirstDial(testkit.ErrBoom)
+	_, err := send(s.transport(chain()), post(t, s.URL))
+	testkit.Equal(t, "the same error", err == testkit.ErrBoom, true) //nolint:errorlint // identity is the point
 }

@@ -1,6 +1,7 @@
 package resiliencehttp
 
 import (
+	"crypto/tls"
 	"net"
 	"net/http"
 	"time"
@@ -54,18 +55,6 @@ func (a *attempt) canTakeOverResends(host hostRecord) bool {
 		(a.url.Scheme == "https" && !host.speaksHTTP1() || speaksPlainHTTP2(a.t.standard))
 }
 
-// resendsOnlyUnprocessed reports whether the base leaves conn for another only
-// if the server cannot have acted on the request.
-func (a *attempt) resendsOnlyUnprocessed(conn net.Conn) bool {
-	switch {
-	case a.t.standard == nil:
-		return false
-	case a.t.isHTTP2(conn):
-		return hasBody(&a.req) && a.req.GetBody == nil
-	}
-	return !isSafe(a.req.Method) && !hasKey(a.req.Header)
-}
-
 // countResend stops the attempt at the resend that is one too many, before it is
 // written. The trace's lock is held.
 //
@@ -84,4 +73,16 @@ func (a *attempt) countResend() {
 	} else {
 		a.url.Opaque = unsendable
 	}
+}
+
+func (t *Transport) isHTTP2(conn net.Conn) bool {
+	if secure, ok := conn.(*tls.Conn); ok {
+		return secure.ConnectionState().NegotiatedProtocol == "h2"
+	}
+	return conn != nil && speaksPlainHTTP2(t.standard)
+}
+
+// speaksPlainHTTP2 reports whether base, which may be nil, uses HTTP/2 without TLS.
+func speaksPlainHTTP2(base *http.Transport) bool {
+	return base != nil && base.Protocols != nil && base.Protocols.UnencryptedHTTP2() && !base.Protocols.HTTP1()
 }

@@ -1,6 +1,7 @@
 package resiliencehttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -8,12 +9,16 @@ import (
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/internal/check"
+	"github.com/resilience/resilience/timeout"
 )
 
 // assemble makes one pipeline of p and the policies of the options.
 func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 	var policies []resilience.Policy
 	var name string
+	if c.timeout > 0 {
+		policies = append(policies, timeout.New(c.timeout))
+	}
 	if !check.IsNil(p) {
 		policies = append(policies, p)
 		if named, ok := p.(*resilience.Pipeline); ok {
@@ -23,7 +28,7 @@ func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 	if c.hosts != nil {
 		policies = append(policies, c.hosts)
 	}
-	check.Require(&c.problems, len(policies) > 0, "NewTransport", "nil", "non-nil, unless WithPerHost is given")
+	check.Require(&c.problems, !check.IsNil(p) || c.hosts != nil, "NewTransport", "nil", "non-nil, unless WithPerHost is given")
 	all, err := resilience.New(resilience.WithName(name), resilience.WithPolicies(policies...))
 	if err := errors.Join(check.Err("resiliencehttp", &c.problems), err); err != nil {
 		return nil, err
@@ -35,6 +40,10 @@ func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 		if all, err = wrap(all); err != nil || all == nil {
 			return nil, wrapperError(err)
 		}
+	}
+	for _, l := range c.loggers {
+		name = cmp.Or(all.Name(), name)
+		all = resilience.MustNew(resilience.WithName(name), resilience.WithLogger(l), resilience.WithPolicies(all))
 	}
 	return all, nil
 }

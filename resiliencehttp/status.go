@@ -43,6 +43,7 @@ func (e *StatusError) ErrorType() string { return strconv.Itoa(e.StatusCode) }
 type statusRules struct {
 	failing, retried func(code int) bool
 	tripOnThrottle   bool
+	obeyShouldRetry  bool
 }
 
 func defaultStatusRules() statusRules {

@@ -23,8 +23,12 @@ type Transport struct {
 // The call's result type is *http.Response, so that is what a fallback supplies.
 // Events carry the attributes method and host.
 func NewTransport(p resilience.Policy, opts ...Option) *Transport {
-	t := &Transport{config: newConfig(opts)}
-	t.proposer = resilience.Propose(t.propose)
+	return newTransport(p, newConfig(opts))
+}
+
+func newTransport(p resilience.Policy, c config) *Transport {
+	t := &Transport{config: c}
+	t.proposer = resilience.Propose(t.rules.propose)
 	t.policy, t.err = t.assemble(p)
 	return t
 }

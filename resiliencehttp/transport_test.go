@@ -11,6 +11,7 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/fallback"
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/resiliencehttp"
@@ -164,6 +165,7 @@ func TestBadOptionsAreReportedAndRejectEveryRequest(t *testing.T) {
 		"resiliencehttp: WithWholeBodies(0): must be above 0":                 {chain(), resiliencehttp.WithWholeBodies(0)},
 		"resiliencehttp: WithBodyCheck(nil)":                                  {chain(), resiliencehttp.WithBodyCheck(nil)},
 		"must be given with WithWholeBodies":                                  {chain(), resiliencehttp.WithBodyCheck(func(*http.Response, []byte) error { return nil })},
+		"resiliencehttp: WithTimeout(0s): must be above 0":                    {chain(), resiliencehttp.WithTimeout(0)},
 		"resiliencehttp: WithLogger(nil)":                                     {chain(), resiliencehttp.WithLogger(nil)},
 		"resiliencehttp: WithWrapper(nil)":                                    {chain(), resiliencehttp.WithWrapper(nil)},
 		"resiliencehttp: WithWrapper: boom":                                   {chain(), wrapper(testkit.ErrBoom)},
@@ -224,5 +226,18 @@ func BenchmarkRoundTrip(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestLoggerSeesAWrappersEventsInEitherOrder(t *testing.T) {
+	var logged strings.Builder
+	logger := resiliencehttp.WithLogger(slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	wrapper := resiliencehttp.WithWrapper(func(p *resilience.Pipeline) (*resilience.Pipeline, error) {
+		return chain(fallback.Value(&http.Response{StatusCode: http.StatusNoContent}), p), nil
+	})
+	for _, opts := range []options{{logger, wrapper}, {wrapper, logger}} {
+		logged.Reset()
+		wantReply(t, over(newStub(answer(500, "")), resilience.MustNew(resilience.WithName("api")), opts...), get(t, nowhere), 204, "")
+		testkit.Equal(t, logged.String(), strings.Count(logged.String(), "event="+fallback.EventUsed+" pipeline=api"), 1)
 	}
 }

@@ -18,9 +18,9 @@ func (a *attempt) allowForTwin(contested bool) error {
 		return a.err
 	}
 	keyInUse := code == http.StatusConflict && sendsKey(a.req.Header)
-	v := a.t.verdict(a.err, true, false)
+	v := a.t.rules.propose(a.err, true)
 	if keyInUse && (contested || a.repeat) {
-		v.Retry = !a.t.toldNotToRetry(a.resp.Header)
+		v.Retry = !a.t.rules.toldNotToRetry(a.resp.Header)
 	} else if !contested {
 		return a.err
 	}

@@ -3,12 +3,11 @@ package resiliencehttp
 import (
 	"errors"
 	"net"
-	"net/http"
-	"regexp"
+	"slices"
 	"strings"
 )
 
-// Most of net/http's errors have no type, so this file knows them by their text.
+// Most of net/http's errors have no type, so they are known by their text.
 // Only the start of a message is matched, because the rest can be the server's
 // words. If a release rewords one, it is judged as any network error is: a
 // failure, and possibly sent.
@@ -18,7 +17,7 @@ import (
 // another base accepts.
 type refusal struct {
 	prefix string
-	quotes bool // the rest holds a header's value or the query
+	quotes bool // the rest of the message holds a header's value or the query
 	stage  stage
 }
 
@@ -72,51 +71,23 @@ var refusals = []refusal{
 	{prefix: "username/password authentication failed"},
 }
 
-// precedesHeaders reports whether r comes before the server has all of req's
-// headers, and so before it can act.
-func (r refusal) precedesHeaders(req *http.Request) bool {
-	return r.stage == inHeaders || r.stage == inTrailers && len(req.Trailer) == 0
-}
-
-// refusalIn finds the refusal that err holds, and returns err in a form that is
-// fit to be logged. That is nil if it holds none.
-func refusalIn(err error) (refusal, error) {
-	if has[*net.AddrError](err) { // such as a port out of range
-		return refusal{}, err
-	}
-	for e := err; e != nil; e = errors.Unwrap(e) {
-		message := e.Error()
-		for _, r := range refusals {
-			if !strings.HasPrefix(message, r.prefix) {
+// refusalIn finds the first refusal in the errors, and returns it with its error in
+// a form that is fit to be logged. That is nil if they hold none.
+func refusalIn(errs ...error) (refusal, error) {
+	for _, err := range errs {
+		if has[*net.AddrError](err) { // such as a port out of range
+			return refusal{}, err
+		}
+		for e := err; e != nil; e = errors.Unwrap(e) {
+			i := slices.IndexFunc(refusals, func(r refusal) bool { return strings.HasPrefix(e.Error(), r.prefix) })
+			if i < 0 {
 				continue
 			}
-			if r.quotes {
-				return r, &rewordedError{"resiliencehttp: " + strings.TrimSuffix(r.prefix, ": "), err}
+			if refusals[i].quotes {
+				err = &rewordedError{"resiliencehttp: " + strings.TrimSuffix(refusals[i].prefix, ": "), err}
 			}
-			return r, err
+			return refusals[i], err
 		}
 	}
 	return refusal{}, nil
 }
-
-// declinedText matches the errors for which net/http would have resent the
-// request, safely, if it could have got its body again.
-var declinedText = regexp.MustCompile(`^(http2: Transport: cannot retry err \[)?(` +
-	`stream error: stream ID \d+; REFUSED_STREAM|` +
-	`http2: Transport received Server's graceful shutdown GOAWAY|` +
-	`http2: client conn not usable|` +
-	`net/http: cannot rewind body after connection loss)`)
-
-// closedText matches the errors of a connection that ended before the request
-// reached it, for which net/http does not resend a write.
-var closedText = regexp.MustCompile(`^(` +
-	`http: server closed idle connection|` +
-	`readLoopPeekFailLocked: |` +
-	`http2: client conn could not be established|` +
-	`http2: Transport received GOAWAY from server ErrCode)`)
-
-func declined(err error) bool { return declinedText.MatchString(err.Error()) }
-
-// unprocessed reports whether err says that the request had a connection, and
-// still did not reach a handler.
-func unprocessed(err error) bool { return declined(err) || closedText.MatchString(err.Error()) }
