@@ -13,24 +13,21 @@ import (
 
 // propose judges an error by the table in the package's documentation. An error
 // that is the request's own fault needs no case, because its attempt marks it.
-func (r *statusRules) propose(err error, idempotent bool) resilience.Verdict {
-	v := resilience.Verdict{Outcome: resilience.Failure, Retry: idempotent}
+func (s *statusRules) propose(err error, idempotent bool) resilience.Verdict {
+	v := resilience.Verdict{Outcome: resilience.Failure, Retry: true}
 	var header http.Header
 	if e, ok := errors.AsType[*StatusError](err); ok {
-		v.Outcome, v.Retry = r.outcome(e.StatusCode), idempotent && r.retried(e.StatusCode)
 		header = e.Header
+		v.Outcome, v.Retry = s.judge(e)
 	} else if e, ok := errors.AsType[*bodyError](err); ok {
 		header = e.header
 	} else {
 		v.Retry = (idempotent || saysUnsent(err)) && !badCertificate(err)
+		return v
 	}
-	v.Retry = v.Retry && !r.toldNotToRetry(header)
-	v.After = retryAfter(header)
+	v.Retry = v.Retry && idempotent && !s.toldNotToRetry(header)
+	v.After, _ = retryAfter(header)
 	return v
-}
-
-func (r *statusRules) toldNotToRetry(h http.Header) bool {
-	return r.obeyShouldRetry && strings.EqualFold(strings.TrimSpace(h.Get("X-Should-Retry")), "false")
 }
 
 func has[E error](err error) bool {

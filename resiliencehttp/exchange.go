@@ -162,7 +162,7 @@ func (x *exchange) fetch(a *attempt) error {
 	if err == nil {
 		a.err = x.objection(a)
 	}
-	if (err != nil || a.err != nil) && x.t.rules.toldNotToRetry(header) {
+	if x.t.rules.toldNotToRetry(header) && (err != nil || !x.t.rules.isAnswer(a.err)) {
 		resilience.GiveUp(a.ctx)
 	}
 	return err

@@ -57,11 +57,14 @@ func WithFailureStatusCodes(codes ...int) Option {
 }
 
 // WithRetryStatusCodes replaces the statuses that are retried, by default 408,
-// 429, 502, 503 and 504. It does not change which count against a breaker. Each
-// must be from 100 to 599. With none, only errors are retried.
+// 429, 502, 503, 504, 529 and a 403 that asks for a wait. It does not change which
+// count against a breaker. Each must be from 100 to 599. With none, only errors are
+// retried.
 func WithRetryStatusCodes(codes ...int) Option {
 	codes = slices.Clone(codes)
-	return func(c *config) { c.rules.retried = c.statusSet("WithRetryStatusCodes", codes) }
+	return func(c *config) {
+		c.rules.retried, c.rules.usersRetried = c.statusSet("WithRetryStatusCodes", codes), true
+	}
 }
 
 func (c *config) statusSet(option string, codes []int) func(int) bool {
@@ -72,20 +75,21 @@ func (c *config) statusSet(option string, codes []int) func(int) bool {
 }
 
 // WithTripOnThrottle is for APIs that punish callers who go on after a 429. That
-// status becomes [resilience.TripNow], which ends the retries and opens a
-// breaker for as long as Retry-After asks, up to 30m, or else for its throttle
-// cooldown. Any other 4xx that [WithFailureStatusCodes] does not list becomes
-// [resilience.Ignored], so it neither trips the breaker nor clears the failures
-// counted so far.
+// status, or a 403 that asks for a wait, becomes [resilience.TripNow], which ends the
+// retries and opens a breaker for as long as Retry-After asks, up to 30m, or else for
+// its throttle cooldown. Any other 4xx that [WithFailureStatusCodes] does not list
+// becomes [resilience.Ignored], so it neither trips the breaker nor clears the
+// failures counted so far.
 func WithTripOnThrottle() Option { return func(c *config) { c.rules.tripOnThrottle = true } }
 
-// WithShouldRetryHeader obeys "X-Should-Retry: false", with which a server says
-// that it has already retried, or that retrying cannot help. Such a response is
-// not retried, whatever its status, and counts against a breaker as it otherwise
-// would. Any other value of the header is ignored.
+// WithShouldRetryHeader obeys "X-Should-Retry: false" and "Stripe-Should-Retry: false",
+// with which a server says that it has already retried, or that retrying cannot help.
+// Such a response is not retried, whatever its status, and counts against a breaker as
+// it otherwise would. Any other value of the headers is ignored.
 //
 // If the request's context is that of a handler under [NewHandler], and that
-// handler then fails, it passes the header on to its own client.
+// handler then fails, it passes the header on to its own client. It does not if the
+// response was a final answer anyway, such as a 404.
 func WithShouldRetryHeader() Option { return func(c *config) { c.rules.obeyShouldRetry = true } }
 
 // WithReleaseAtHeaders ends the timeouts and frees the permits when the response

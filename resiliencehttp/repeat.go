@@ -36,7 +36,7 @@ func isIdempotent(req *http.Request) bool {
 // isSafe reports whether the method only reads.
 func isSafe(method string) bool {
 	switch method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
 		return true
 	}
 	return false

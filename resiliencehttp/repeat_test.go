@@ -23,7 +23,7 @@ func TestOnlyIdempotentRequestsAreRetried(t *testing.T) {
 		ctx      context.Context
 		attempts int32
 	}{
-		{"by method", []string{"", "GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}, nil, t.Context(), 3},
+		{"by method", []string{"", "GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PUT", "DELETE"}, nil, t.Context(), 3},
 		{"not by method", []string{"POST", "PATCH", "CONNECT", "PURGE"}, nil, t.Context(), 1},
 		{"key", []string{"POST"}, http.Header{"Idempotency-Key": {"k"}}, t.Context(), 3},
 		{"unsent X key", []string{"POST"}, http.Header{"X-Idempotency-Key": nil}, t.Context(), 3},

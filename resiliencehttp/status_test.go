@@ -1,7 +1,9 @@
 package resiliencehttp_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"math"
 	"math/big"
 	"net/http"
@@ -30,15 +32,15 @@ func TestWhatEachStatusMeans(t *testing.T) {
 		outcome  resilience.Outcome
 		attempts int32
 	}{
-		{"answers", nil, []int{200, 201, 302, 400, 401, 404, 409}, resilience.Success, 1},
+		{"answers", nil, []int{200, 201, 302, 400, 401, 403, 404, 409}, resilience.Success, 1},
 		{"try again", nil, []int{408, 429}, resilience.Success, 3},
 		{"broken", nil, []int{500, 501, 505, 999}, resilience.Failure, 1},
-		{"unavailable", nil, []int{502, 503, 504}, resilience.Failure, 3},
+		{"unavailable", nil, []int{502, 503, 504, 529}, resilience.Failure, 3},
 		{"listed as failing", options{failing(302, 404)}, []int{302, 404}, resilience.Failure, 1},
 		{"no longer failing", options{failing(404)}, []int{500}, resilience.Success, 1},
 		{"none failing, still retried", options{failing()}, []int{503}, resilience.Success, 3},
 		{"listed as retried", options{retried(202, 409)}, []int{202, 409}, resilience.Success, 3},
-		{"none retried, still failing", options{retried()}, []int{503}, resilience.Failure, 1},
+		{"none retried, still failing", options{retried()}, []int{503, 529}, resilience.Failure, 1},
 		{"throttled", options{throttle}, []int{429}, resilience.TripNow, 1},
 		{"throttled and listed", options{throttle, failing(429)}, []int{429}, resilience.TripNow, 1},
 		{"throttle ignores 4xx", options{throttle}, []int{400, 404}, resilience.Ignored, 1},
@@ -195,16 +197,102 @@ func TestShouldRetryHeaderIsObeyedOnlyIfAskedAndPassedOn(t *testing.T) {
 		{obey, 429, "False", 1, "false"},
 		{obey, 500, "false", 1, "false"},
 		{obey, 200, "false", 1, ""},
+		{obey, 404, "false", 1, ""},
 		{obey, 500, "true", 1, ""},
 		{obey, 503, "maybe", 2, ""},
 		{nil, 503, "false", 2, ""},
 	} {
-		base := newStub(answer(tt.code, "", "X-Should-Retry", tt.value), answer(200, ""))
-		got := recordResponse(t, protect(func(w http.ResponseWriter, r *http.Request) {
-			_, _ = send(over(base, retryAtOnce(), tt.opt), get(t, nowhere).WithContext(r.Context()))
-			w.WriteHeader(http.StatusBadGateway)
-		}))
-		testkit.Equal(t, "attempts", base.requests.Load(), tt.attempts)
-		testkit.Equal(t, "the handler's header", got.Header().Get("X-Should-Retry"), tt.passedOn)
+		for _, header := range []string{"X-Should-Retry", "Stripe-Should-Retry"} {
+			base := newStub(answer(tt.code, "", header, tt.value), answer(200, ""))
+			got := recordResponse(t, protect(func(w http.ResponseWriter, r *http.Request) {
+				_, _ = send(over(base, retryAtOnce(), tt.opt), get(t, nowhere).WithContext(r.Context()))
+				w.WriteHeader(http.StatusBadGateway)
+			}))
+			testkit.Equal(t, "attempts", base.requests.Load(), tt.attempts)
+			testkit.Equal(t, "the handler's header", got.Header().Get("X-Should-Retry"), tt.passedOn)
+		}
 	}
+}
+
+func TestWaitInMillisecondsIsObeyedByEveryClient(t *testing.T) {
+	for _, tt := range []struct {
+		header []string
+		wait   time.Duration
+	}{
+		{[]string{"retry-after-ms", "5000"}, 5 * time.Second},
+		{[]string{"x-ms-retry-after-ms", "1500.5"}, 1500500 * time.Microsecond},
+		{[]string{"x-amz-retry-after", "2000"}, 2 * time.Second},
+		{[]string{"retry-after-ms", "1200", "Retry-After", "2"}, 1200 * time.Millisecond},
+		{[]string{"retry-after-ms", "0", "Retry-After", "2"}, 2 * time.Second},
+		{[]string{"retry-after-ms", "soon", "Retry-After", "2"}, 2 * time.Second},
+	} {
+		for _, newClient := range []func(...resiliencehttp.Option) *http.Client{resiliencehttp.NewClient, resiliencehttp.NewAdaptiveClient} {
+			synctest.Test(t, func(t *testing.T) {
+				base, start := newStub(answer(429, "", tt.header...), answer(200, "")), time.Now()
+				wantReply(t, newClient(resiliencehttp.WithBase(base)).Transport, get(t, nowhere), 200, "")
+				if waited := time.Since(start); waited < tt.wait || waited > tt.wait*3/2 {
+					t.Errorf("%v: waited %v, want %v and some jitter", tt.header, waited, tt.wait)
+				}
+			})
+		}
+	}
+}
+
+func TestForbiddenThatAsksForAWaitIsARateLimit(t *testing.T) {
+	for name, tt := range map[string]struct {
+		opt     resiliencehttp.Option
+		method  string
+		outcome resilience.Outcome
+		retry   bool
+	}{
+		"by default":        {nil, "GET", resilience.Success, true},
+		"a write":           {nil, "POST", resilience.Success, false},
+		"statuses replaced": {resiliencehttp.WithRetryStatusCodes(429), "GET", resilience.Success, false},
+		"listed as failing": {resiliencehttp.WithFailureStatusCodes(403), "GET", resilience.Failure, true},
+		"trips on throttle": {resiliencehttp.WithTripOnThrottle(), "GET", resilience.TripNow, true},
+	} {
+		rec := new(testkit.Recorder)
+		wantReply(t, over(newStub(answer(403, "", "Retry-After", "3")), rec, tt.opt), request(t, tt.method, nowhere, nil), 403, "")
+		testkit.Equal(t, name, rec.Verdicts(), verdicts{{Outcome: tt.outcome, Retry: tt.retry, After: 3 * time.Second}})
+	}
+}
+
+func TestMarkedStatusMeansWhatItDoesToTheAdaptiveClient(t *testing.T) {
+	type meaning struct {
+		Verdict   resilience.Verdict
+		Kind      resilience.Kind
+		Throttled bool
+	}
+	var got meaning
+	watch := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+		r := next.Run(ctx)
+		got = meaning{r.Verdict(), r.Kind(), errors.Is(r.Err, resilience.ErrThrottled)}
+		return r
+	})
+	for _, code := range []int{200, 400, 403, 404, 408, 429, 500, 503, 529} {
+		for _, pair := range [][2]string{{"Vary", "*"}, {"Retry-After", "0"}, {"Retry-After-Ms", "70"}, {"X-Should-Retry", "false"}} {
+			for method, idempotent := range map[string]bool{"GET": true, "POST": false} {
+				if code == 200 && pair[0] != "Vary" {
+					continue // the client has no error on which to obey a header
+				}
+				client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithBase(newStub(answer(code, "", pair[:]...))),
+					resiliencehttp.WithPerHost(func(string) resilience.Policy { return watch }))
+				wantReply(t, client.Transport, request(t, method, nowhere, nil), code, "")
+				want := got
+				marked := resiliencehttp.MarkStatus(testkit.ErrBoom, code, http.Header{pair[0]: {pair[1]}}, idempotent)
+				err := resilience.Do(t.Context(), testkit.Return(marked), watch)
+				testkit.Equal(t, fmt.Sprint(method, code, pair), got, want)
+				testkit.Matches(t, err, testkit.ErrBoom)
+				testkit.Equal(t, "message", err.Error(), testkit.ErrBoom.Error())
+			}
+		}
+	}
+}
+
+func TestMarkStatusNeedsAnErrorAndAResponseButNoHeader(t *testing.T) {
+	testkit.Equal(t, "no error", resiliencehttp.MarkStatus(nil, 503, nil, true), nil)
+	testkit.Equal(t, "no response", resiliencehttp.MarkStatus(errRefused, 0, nil, true) == errRefused, true) //nolint:errorlint // identity is the point
+	marked := resiliencehttp.MarkStatus(testkit.ErrBoom, 503, nil, true)
+	testkit.Equal(t, "verdict", resilience.VerdictOf(marked), retriedFailure)
+	testkit.Equal(t, "type", testkit.ErrorType(marked), "503")
 }
