@@ -14,6 +14,7 @@ import (
 	"github.com/resilience/resilience/hedge"
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -36,6 +37,7 @@ func TestAllocations(t *testing.T) {
 	rate := circuit.New(circuit.WithFailureRate(0.5), circuit.WithSlowCalls(time.Hour, 1))
 	all, observed := pipe(limit, breaker, pool, again), resilience.MustNew(
 		resilience.WithLogger(slog.Default()), resilience.WithPolicies(limit, breaker, pool, again))
+	usual := standard.New("", time.Hour)
 	allow := func(b *circuit.Breaker) func() {
 		return func() {
 			p, _ := b.Allow()
@@ -48,6 +50,7 @@ func TestAllocations(t *testing.T) {
 		want float64
 	}{
 		{"a pipeline", func() { _, _ = resilience.Execute(ctx, fn, all) }, floor + 1},
+		{"standard.New", func() { _, _ = resilience.Execute(ctx, fn, usual) }, floor + 1},
 		{"with a logger", func() { _, _ = resilience.Execute(ctx, fn, observed) }, floor + 1},
 		{"listed policies", func() { _, _ = resilience.Execute(ctx, fn, limit, breaker, pool, again) }, floor + 1},
 		{"Do", func() { _ = resilience.Do(ctx, do, all) }, floor + 1},

@@ -9,31 +9,20 @@ import (
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	fstimeout "github.com/failsafe-go/failsafe-go/timeout"
 
-	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/bench/internal/settings"
-	"github.com/resilience/resilience/bulkhead"
-	"github.com/resilience/resilience/circuit"
-	"github.com/resilience/resilience/retry"
-	"github.com/resilience/resilience/timeout"
+	"github.com/resilience/resilience/standard"
 )
 
 func BenchmarkAllAdaptive(b *testing.B) {
 	each(b, []contender{
 		{"context", func() caller { return bareTimeout }},
-		{"resilience", func() caller {
-			return ours(resilience.MustNew(resilience.WithPolicies(
-				timeout.New(settings.Timeout),
-				circuit.New(circuit.WithAdaptive()),
-				retry.New(retry.WithMaxAttempts(settings.Attempts)),
-				bulkhead.New(1000, bulkhead.WithAdaptive()),
-			)))
-		}},
+		{"resilience", func() caller { return ours(standard.New("bench", settings.Timeout)) }},
 		{"failsafe-go", func() caller {
 			return failsafeWithContext(failsafe.With[int](
 				fstimeout.New[int](settings.Timeout),
 				circuitbreaker.NewBuilder[int]().WithFailureThreshold(settings.Failures).Build(),
-				retrypolicy.NewBuilder[int]().WithMaxAttempts(settings.Attempts).Build(),
 				adaptivelimiter.NewWithDefaults[int](),
+				retrypolicy.NewBuilder[int]().WithMaxAttempts(settings.Attempts).Build(),
 			))
 		}},
 	}, successes)
