@@ -26,7 +26,7 @@ const (
 const (
 	// maxAside keeps one absurd Retry-After from removing an endpoint for good.
 	maxAside = 5 * time.Minute
-	// An attempt that is given up on after this many times the usual latency counts
+	// An attempt that loses to a hedge after this many times the usual latency counts
 	// against its endpoint. If lower, ordinary slow calls do. If higher, a hedge
 	// hides an endpoint that hangs.
 	overdue = 2
@@ -65,10 +65,11 @@ func (b *Balancer[E]) begin(ctx context.Context, next resilience.Next, t *tried[
 // gate runs after an endpoint's own policy. It tells that policy's rejections,
 // which another endpoint may not share, from those of policies further in.
 func (b *Balancer[E]) gate(ctx context.Context, next resilience.Next) resilience.Result {
-	if a, ok := ctx.Value(b).(*attempt[E]); ok && !a.admitted.Swap(true) {
+	if a, ok := ctx.Value(b).(*attempt[E]); ok {
 		b.mu.Lock()
 		a.tried.add(a.member)
-		a.member.countAttempt(a.start)
+		a.member.countAttempt(time.Now())
+		a.admitted.Store(true)
 		b.mu.Unlock()
 	}
 	return next.Run(ctx)
@@ -106,9 +107,8 @@ func (a *attempt[E]) end(r resilience.Result) resilience.Result {
 	kind, v := r.Kind(), r.Verdict()
 	// The function's own call was rejected, as by an HTTP client's breaker for this
 	// host. That says nothing about the dependency, but this endpoint cannot serve.
-	refused := kind == resilience.KindInconclusive && r.Ran() && a.Err() == nil &&
-		(errors.Is(r.Err, circuit.ErrOpen) || errors.Is(r.Err, resilience.ErrShed))
-	if refused {
+	if kind == resilience.KindInconclusive && r.Ran() && a.Err() == nil &&
+		(errors.Is(r.Err, circuit.ErrOpen) || errors.Is(r.Err, resilience.ErrShed)) {
 		kind = resilience.KindFailure
 	}
 	aside, admitted := v.After, a.admitted.Load()
@@ -124,7 +124,10 @@ func (a *attempt[E]) end(r resilience.Result) resilience.Result {
 	if until := now.Add(min(aside, maxAside)); until.After(m.asideUntil) {
 		m.asideUntil = until
 	}
-	wait, hasOther := a.b.nextFree(now, m)
+	wait, hasOther := time.Duration(0), false
+	if admitted && (v.After > 0 || v.Outcome == resilience.TripNow) {
+		wait, hasOther = a.b.nextFree(now, m)
+	}
 	a.b.mu.Unlock()
 
 	if a.next.Observed() {
@@ -141,7 +144,6 @@ func (a *attempt[E]) end(r resilience.Result) resilience.Result {
 	if v.Outcome == resilience.TripNow && wait == 0 {
 		v.Outcome = resilience.Success
 	}
-	v.Retry = v.Retry || refused && a.next.Idempotent()
 	return r.WithVerdict(v).WithKind(r.Kind())
 }
 
@@ -151,9 +153,7 @@ func (a *attempt[E]) record(now time.Time, kind resilience.Kind) (changed bool) 
 	m := a.member
 	m.end(&a.try)
 	if !a.streaming && a.admitted.Load() {
-		// A hedge, or an impatient caller, ends the attempts on an endpoint that
-		// hangs before any timeout can blame it.
-		if usual := a.b.latency.value; kind == resilience.KindInconclusive && usual > 0 && float64(now.Sub(a.start)) > overdue*usual {
+		if kind == resilience.KindInconclusive && a.overtaken(now) {
 			kind = resilience.KindFailure
 		}
 		a.measure(now, kind == resilience.KindAnswer)
@@ -168,6 +168,13 @@ func (a *attempt[E]) record(now time.Time, kind resilience.Kind) (changed bool) 
 	was := m.reported
 	m.reported = m.failing() || was && m.failures.value >= recoveredShare
 	return m.reported != was
+}
+
+// overtaken reports whether a hedge on another endpoint ended this attempt, long
+// after it should have been answered. No timeout gets to blame such an attempt.
+func (a *attempt[E]) overtaken(now time.Time) bool {
+	usual, latest := a.b.latency.value, a.tried.members[len(a.tried.members)-1]
+	return latest != a.member && usual > 0 && float64(now.Sub(a.start)) > overdue*usual && !a.next.CallerLeft()
 }
 
 // measure records how long the attempt took. Without an answer that can only raise

@@ -16,6 +16,7 @@ import (
 	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/clock"
 	"github.com/resilience/resilience/hedge"
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/policytest"
@@ -115,12 +116,49 @@ func TestRejectionFromFurtherInIsNotTriedOnEveryEndpoint(t *testing.T) {
 	testkit.Equal(t, "asked, error", fmt.Sprint(asked, " ", err), "1 resilience: load shed")
 }
 
-func TestRejectionOutOfTheFunctionMovesAReadButNotAWrite(t *testing.T) {
-	open := map[string]error{"a": resilience.Reject(circuit.ErrOpen).Err}
-	visited, _ := visit(t.Context(), balance.New(abc, balance.WithFailover()), open, quickRetry())
-	testkit.Equal(t, "a read", visited, "ab")
-	visited, _ = visit(t.Context(), balance.New(abc, balance.WithFailover()), open, quickRetry(), resilience.NotIdempotent())
-	testkit.Equal(t, "a write", visited, "a")
+// The function may have done something before its own call was rejected.
+func TestRejectionOutOfTheFunctionIsNotRetriedButMovesLaterCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, open := balance.New(abc, balance.WithFailover()), map[string]error{"a": resilience.Reject(circuit.ErrOpen).Err}
+		var all []string
+		for range 6 {
+			visited, _ := visit(t.Context(), b, open, quickRetry())
+			all = append(all, visited)
+		}
+		testkit.Equal(t, "visited", all, []string{"a", "a", "a", "a", "b", "b"})
+	})
+}
+
+func TestLongCallFromBeforeAFaultDoesNotDelayRecovery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := balance.New(abc, balance.WithFailover())
+		go resilience.Do(t.Context(), testkit.Hang, b) //nolint:errcheck // it ends with the test
+		synctest.Wait()
+		for range 10 {
+			_, _ = visit(t.Context(), b, map[string]error{"a": testkit.ErrBoom})
+		}
+		time.Sleep(5 * time.Second)
+		visited, _ := visit(t.Context(), b, nil)
+		testkit.Equal(t, "visited", visited, "a")
+	})
+}
+
+func TestCallersWhoLeaveAndHedgesThatLoseBlameNoEndpoint(t *testing.T) {
+	for name, p := range map[string]resilience.Policy{"callers": resilience.MustNew(), "hedges": hedge.New(30*time.Millisecond, hedge.WithoutBudget())} {
+		synctest.Test(t, func(t *testing.T) {
+			b := balance.New(abc[:2], balance.WithFailover())
+			for i := range 200 {
+				ctx, leave := context.WithCancel(t.Context())
+				if name == "callers" {
+					time.AfterFunc(150*time.Millisecond, leave)
+				}
+				takes := map[bool]time.Duration{true: 200 * time.Millisecond, false: 20 * time.Millisecond}[i%5 == 0]
+				_ = resilience.Do(ctx, func(ctx context.Context) error { return clock.System().Sleep(ctx, takes) }, p, b)
+				leave()
+			}
+			testkit.Equal(t, name, []float64{b.Snapshot()[0].FailureRate, b.Snapshot()[1].FailureRate}, []float64{0, 0})
+		})
+	}
 }
 
 func TestRetryWaitsOnlyIfNoEndpointIsFree(t *testing.T) {
@@ -248,6 +286,8 @@ func TestBadArguments(t *testing.T) {
 		_, err := visit(t.Context(), b, nil)
 		testkit.Equal(t, "errors", []string{fmt.Sprint(b.Err()), fmt.Sprint(err), fmt.Sprint(b.SetEndpoints(abc))}, []string{want, want, want})
 	}
+	testkit.Equal(t, "a map", fmt.Sprint(balance.New([]any{1, map[int]int{}}).Err()),
+		"balance: the endpoint at index 1, a map[int]int, cannot be compared: list a pointer to it")
 	value, _ := testkit.Panic(func() { balance.New(abc).Endpoint(t.Context()) })
 	testkit.Equal(t, "panic", fmt.Sprint(value)[:47], "balance: Endpoint was called outside an attempt")
 }
@@ -257,10 +297,11 @@ func TestLabelsShowAddressesAndNoSecrets(t *testing.T) {
 	for _, e := range balance.New([]any{
 		"https://10.0.0.7:8443/v1?key=secret", "10.0.0.8:5432", netip.MustParseAddr("::1"),
 		"sk-secret", "postgres://db/secret", "https://user:1/secret@host", &struct{ key string }{"secret"},
+		"10.0.0.9", "https://10.0.0.7:8443/v2",
 	}).Snapshot() {
 		labels = append(labels, e.Label)
 	}
-	testkit.Equal(t, "labels", labels, []string{"https://10.0.0.7:8443", "10.0.0.8:5432", "::1", "#4", "#5", "#6", "#7"})
+	testkit.Equal(t, "labels", labels, []string{"https://10.0.0.7:8443", "10.0.0.8:5432", "::1", "#4", "#5", "#6", "#7", "10.0.0.9", "https://10.0.0.7:8443#9"})
 }
 
 func TestFailingEndpointIsReported(t *testing.T) {

@@ -73,19 +73,22 @@ func (b *Balancer[E]) SetEndpoints(endpoints []E) error {
 	}
 	b.setting.Lock()
 	defer b.setting.Unlock()
-	old := make(map[E]*member[E])
+	old, labels := make(map[E]*member[E]), make(map[string]bool)
 	for _, m := range b.current() {
-		old[m.endpoint] = m
+		old[m.endpoint], labels[m.label] = m, true
 	}
 	members, listed := make([]*member[E], 0, len(endpoints)), make(map[E]bool, len(endpoints))
-	for _, e := range endpoints {
+	for i, e := range endpoints {
+		if !check.SelfEqual(e) {
+			return fmt.Errorf("balance: the endpoint at index %d, a %T, cannot be compared: list a pointer to it", i, e)
+		}
 		if listed[e] {
 			continue
 		}
 		m := old[e]
 		if m == nil {
 			var err error
-			if m, err = b.newMember(e); err != nil {
+			if m, err = b.newMember(e, labels); err != nil {
 				return err
 			}
 		}
@@ -103,9 +106,14 @@ func (b *Balancer[E]) current() []*member[E] {
 	return b.members
 }
 
-func (b *Balancer[E]) newMember(e E) (m *member[E], err error) {
+// newMember gives e a label that is not in taken, and adds it there.
+func (b *Balancer[E]) newMember(e E, taken map[string]bool) (m *member[E], err error) {
 	b.added++
-	m = &member[E]{endpoint: e, label: cmp.Or(b.label(e), "#"+strconv.Itoa(b.added)), policy: b.newPolicy(e)}
+	m = &member[E]{endpoint: e, label: b.label(e), policy: b.newPolicy(e)}
+	if m.label == "" || taken[m.label] {
+		m.label += "#" + strconv.Itoa(b.added)
+	}
+	taken[m.label] = true
 	m.failures.at = time.Now() // it starts with a clean record, which one failure does not undo
 	if m.chain, err = resilience.New(resilience.WithPolicies(m.policy, resilience.PolicyFunc(b.gate))); err != nil {
 		return nil, fmt.Errorf("balance: the policy of endpoint %s: %w", m.label, err)

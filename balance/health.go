@@ -26,12 +26,13 @@ const (
 	failureSlack = 0.02
 
 	// A stream proves its endpoint healthy once it has lasted twice as long as
-	// recent failures took, and at least minProof. Each new failure shortens the
-	// record of the longest by failureFade, so that one outlier does not stay.
+	// recent failures took, and at least minProof. The longest failure fades with
+	// the time constant failureTime. If that is shorter, streams that always break
+	// late pass for healthy. If longer, one such break delays the next recovery.
 	minProof    = 250 * time.Millisecond
-	failureFade = 0.9
+	failureTime = 10 * time.Minute
 
-	// shareTime is the time constant of an endpoint's share, which only people read.
+	// shareTime is the time constant of what a snapshot shows, which only people read.
 	shareTime = 10 * time.Second
 )
 
@@ -52,6 +53,16 @@ func (m *mean) add(now time.Time, sample, leastWeight float64) {
 	m.at = now
 }
 
+// A fading is a number that decays from when it was set.
+type fading struct {
+	value float64
+	at    time.Time
+}
+
+func (f fading) left(now time.Time, constant time.Duration) float64 {
+	return f.value * fade(f.at, now, constant)
+}
+
 // health is what is known about one endpoint. It has no lock and no clock.
 type health struct {
 	latency  mean // in nanoseconds; 0 until it is known
@@ -62,13 +73,12 @@ type health struct {
 	// idle. The record does not fade meanwhile, or an endpoint that hangs would
 	// look better the longer it hung.
 	trial          *try
-	longestFailure time.Duration
+	longestFailure fading // in nanoseconds
 
 	asideUntil time.Time
 	reported   bool // as failing
 
-	attempts   float64 // faded by shareTime
-	attemptsAt time.Time
+	attempts fading
 }
 
 // A try is one attempt, as its endpoint's health sees it.
@@ -93,24 +103,21 @@ func (h *health) end(t *try) {
 }
 
 func (h *health) countAttempt(now time.Time) {
-	h.attempts, h.attemptsAt = h.recentAttempts(now)+1, now
-}
-
-func (h *health) recentAttempts(now time.Time) float64 {
-	return h.attempts * fade(h.attemptsAt, now, shareTime)
+	h.attempts = fading{h.attempts.left(now, shareTime) + 1, now}
 }
 
 func (h *health) succeed(now time.Time) { h.failures.add(now, 0, failureWeight) }
 
 func (h *health) fail(now time.Time, took time.Duration) {
 	h.failures.add(now, 1, failureWeight)
-	h.longestFailure = max(took, time.Duration(float64(h.longestFailure)*failureFade))
+	h.longestFailure = fading{max(float64(took), h.longestFailure.left(now, failureTime)), now}
+	h.trial = nil // only an attempt that starts after this failure can show a recovery
 }
 
 // settle counts a trial stream as a success if it has outlived recent failures,
 // since it may never end.
 func (h *health) settle(now time.Time) {
-	if t := h.trial; t != nil && t.streaming && now.Sub(t.start) > max(2*h.longestFailure, minProof) {
+	if t := h.trial; t != nil && t.streaming && now.Sub(t.start) > max(2*time.Duration(h.longestFailure.left(now, failureTime)), minProof) {
 		h.trial = nil
 		h.succeed(now)
 	}

@@ -42,7 +42,7 @@ func WithEndpointPolicy[E comparable](newPolicy func(E) resilience.Policy) Optio
 //
 // An endpoint may hold a secret, so by default only addresses are shown: an IP
 // address, or the origin of an HTTP URL. Others are numbered "#1", "#2" and so on,
-// in the order in which they were added.
+// in the order in which they were added. A label that is taken gets that number too.
 func WithLabel[E comparable](label func(E) string) Option {
 	return func(c *config) {
 		check.NotNil(&c.problems, "WithLabel", label)
@@ -68,8 +68,10 @@ func addressOf[E any](endpoint E) string {
 	case netip.Addr, netip.AddrPort:
 		return fmt.Sprint(e)
 	case string:
-		if address, err := netip.ParseAddrPort(e); err == nil {
-			return address.String()
+		if _, err := netip.ParseAddr(e); err == nil {
+			return e
+		} else if _, err := netip.ParseAddrPort(e); err == nil {
+			return e
 		}
 		// With an @, a password that was not escaped could pass for the host.
 		if u, err := url.Parse(e); err == nil && (u.Scheme == "http" || u.Scheme == "https") && !strings.Contains(e, "@") {

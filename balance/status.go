@@ -46,10 +46,13 @@ func (b *Balancer[E]) Snapshot() []EndpointSnapshot {
 	now, attempts := time.Now(), 0.0
 	all := make([]EndpointSnapshot, len(b.members))
 	for i, m := range b.members {
-		all[i] = EndpointSnapshot{m.label, Healthy, m.recentAttempts(now), time.Duration(m.latency.value), m.failures.value, m.inFlight}
+		all[i] = EndpointSnapshot{
+			Label: m.label, State: Healthy, Share: m.attempts.left(now, shareTime), Latency: time.Duration(m.latency.value),
+			FailureRate: fading(m.failures).left(now, shareTime), InFlight: m.inFlight,
+		}
 		if m.asideUntil.After(now) {
 			all[i].State = SetAside
-		} else if m.failing() {
+		} else if all[i].FailureRate >= failingShare {
 			all[i].State = Failing
 		}
 		attempts += all[i].Share

@@ -94,5 +94,6 @@ func TestEndlessStreamProvesItsEndpointOnlyByOutlivingFailures(t *testing.T) {
 			time.Sleep(8 * time.Second)
 		}
 		testkit.Equal(t, "endpoints", got, "aabba")
+		testkit.Equal(t, "state", b.Snapshot()[0].State, balance.Healthy)
 	})
 }
