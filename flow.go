@@ -128,7 +128,15 @@ func (f *Flow) Release() {
 
 // openFlow is hold for a stream.
 func openFlow[T any](ctx context.Context, fn func(context.Context) (T, error), discard func(T), policies []Policy) (T, *Flow, error) {
-	v, t, err := hold(ctx, fn, discard, append(slices.Clip(policies), flowStarter{}))
+	attempt := fn
+	if fn != nil {
+		attempt = func(own context.Context) (T, error) {
+			// The function may notice that the caller has left before its context does.
+			defer flowOf(own).parent.endIfDone(ctx)
+			return fn(own)
+		}
+	}
+	v, t, err := hold(ctx, attempt, discard, append(slices.Clip(policies), flowStarter{}))
 	var f *Flow
 	switch {
 	case err != nil:
@@ -157,6 +165,8 @@ func newFlow(attempt, caller context.Context, s *scope) *Flow {
 }
 
 type flowKey struct{}
+
+func flowOf(attempt context.Context) *Flow { return attempt.Value(flowKey{}).(*Flow) }
 
 // flowStarter is the innermost policy of a stream. It gives each attempt a flow,
 // and frees one that succeeds from the timeouts further out.
@@ -211,13 +221,13 @@ func (f *Flow) count(err error) error {
 		if err == nil || !f.started {
 			return
 		}
-		callerLeft := f.parent.caller.Err() != nil
+		callerEnded := f.parent.caller.Err() != nil
 		r = judge(f.ctx, f.call, f.scope, err, math.MaxInt64)
 		switch err = r.Err; {
-		case callerLeft && f.waiting.Load():
-			r = r.WithKind(KindInconclusive) // its deadline bounds the whole, so says nothing of this wait
-		case callerLeft:
+		case callerEnded && !f.waiting.Load():
 			r = Result{bits: succeeded} // cancelling is how a gRPC reader stops
+		case callerEnded && !policyTimedOut(f.parent.caller):
+			r = r.WithKind(KindInconclusive) // its deadline bounds the whole, so says nothing of this wait
 		}
 	})
 	return err

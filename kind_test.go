@@ -98,7 +98,16 @@ func TestWithKindKeepsTheOutcomeIfItFits(t *testing.T) {
 	}
 	testkit.Equal(t, "an undefined kind", r.WithKind(9).Kind(), resilience.KindAnswer)
 	testkit.Equal(t, "its name", resilience.Kind(9).String(), "Kind(9)")
+	testkit.Equal(t, "on a result that did not run", resilience.Result{Err: errBoom}.WithKind(resilience.KindContention).Kind(), resilience.KindContention)
 	testkit.Equal(t, "from scratch", resilience.Result{Err: errBoom}.Kind(), resilience.KindFailure)
+}
+
+func TestThrottlingThatAPolicyFindsOrRescues(t *testing.T) {
+	found := resultOf(t.Context(), testkit.Succeed)
+	found.Err = resilience.ErrThrottled
+	testkit.Equal(t, "set on a success", found.Throttled(), true)
+	rescued := resultOf(t.Context(), testkit.Return(resilience.Throttled(errBoom, 0)), fallback.Value(struct{}{}))
+	testkit.Equal(t, "after a fallback, with retry cleared", rescued.WithVerdict(success).Throttled(), true)
 }
 
 func TestCallStateLastsForOneCall(t *testing.T) {

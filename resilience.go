@@ -132,6 +132,10 @@ func Hold[T any](ctx context.Context, fn func(context.Context) (T, error), disca
 //
 // The context given to open ends with the stream. A panic in the source continues
 // in the reader: under a hedge or [Next.WithAbandon], as a [*PanicError].
+//
+// The source is driven by [iter.Pull2], so neither it nor the loop may call
+// [runtime.LockOSThread] and stay locked from one item to the next. If one must,
+// add timeout.WithAbandon, which gives the source a goroutine of its own.
 func Stream[T any](ctx context.Context, open func(context.Context) iter.Seq2[T, error], policies ...Policy) iter.Seq2[T, error] {
 	policies = slices.Clone(policies)
 	return func(yield func(T, error) bool) { stream(ctx, open, policies, yield) }

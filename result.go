@@ -28,9 +28,9 @@ const (
 	readingMask = 1<<3 - 1 // an index into readings
 	retryBit    = 1 << 3
 	ranBit      = 1 << 4
-	afterShift  = 5 // leaves room for maxAfter
+	afterShift  = 5 // After plus one, so that the bits of a verdict are never 0
 
-	succeeded = ranBit | 1 // the index of a successful answer
+	succeeded = ranBit | 1<<afterShift // a successful answer, with no wait
 )
 
 // A reading is an outcome and a kind that can go together.
@@ -39,11 +39,10 @@ type reading struct {
 	kind    Kind
 }
 
-// The first reading of each kind has its usual outcome. Contention has index 0
-// because it comes from a function that ran, so its bits are not 0.
+// The first reading of each kind has its usual outcome.
 var readings = [readingMask + 1]reading{
-	{Success, KindContention},
 	{Success, KindAnswer}, {Ignored, KindAnswer},
+	{Success, KindContention},
 	{Success, KindThrottled}, {Ignored, KindThrottled}, {TripNow, KindThrottled},
 	{Failure, KindFailure},
 	{Inconclusive, KindInconclusive},
@@ -71,7 +70,7 @@ func (r Result) with(v Verdict, k Kind) Result {
 	if i < 0 {
 		i = slices.IndexFunc(readings[:], func(r reading) bool { return r.kind == k })
 	}
-	r.bits = r.bits&ranBit | uint64(i) | uint64(min(v.After, maxAfter))<<afterShift
+	r.bits = r.bits&ranBit | uint64(i) | uint64(min(v.After, maxAfter)+1)<<afterShift
 	if v.Retry {
 		r.bits |= retryBit
 	}
@@ -91,7 +90,7 @@ func (r Result) unpack() Verdict {
 		return VerdictOf(r.Err)
 	}
 	// A policy may have replaced Err with an unknown outcome since bits were set.
-	v := Verdict{readings[r.bits&readingMask].outcome, r.bits&retryBit != 0, time.Duration(r.bits >> afterShift)}
+	v := Verdict{readings[r.bits&readingMask].outcome, r.bits&retryBit != 0, time.Duration(r.bits>>afterShift) - 1}
 	return v.validFor(r.Err)
 }
 
@@ -100,16 +99,18 @@ func (r Result) unpack() Verdict {
 // undefined outcome reads back as [Failure], a negative After as 0, and one above
 // 18 years as the largest duration.
 func (r Result) WithVerdict(v Verdict) Result {
-	if v = v.validFor(r.Err); v == r.Verdict() {
+	old, v := r.Verdict(), v.validFor(r.Err)
+	// Once a value has been supplied, no error is left from which to tell the kind.
+	if v == old || r.Err == nil && v.Outcome == old.Outcome {
 		return r.with(v, r.Kind())
 	}
 	return r.with(v, kindOf(r.Err, v))
 }
 
 // Kind returns which of the five kinds the result is. Like the verdict, it stays
-// if Err is changed or a value is supplied in the error's place.
+// if a value is supplied in the error's place.
 func (r Result) Kind() Kind {
-	if r.bits == 0 {
+	if r.bits == 0 || r.bits == succeeded && r.Err != nil { // a policy may have set Err on a success
 		return kindOf(r.Err, r.Verdict())
 	}
 	return readings[r.bits&readingMask].kind

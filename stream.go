@@ -34,7 +34,7 @@ func firstItem[T any](ctx context.Context, open func(context.Context) iter.Seq2[
 	if items == nil {
 		return v, Reject(errNilSequence).Err
 	}
-	f := ctx.Value(flowKey{}).(*Flow)
+	f := flowOf(ctx)
 	s := newSource(items, f.scope)
 	f.source = s
 	first := s.next(nil)

@@ -141,6 +141,28 @@ func TestSilenceEndsAStream(t *testing.T) {
 	testkit.Equal(t, "the nested call", nested.Kind(), resilience.KindFailure)
 }
 
+func TestNestedStreamThatIsCutOffForSilenceIsAFailure(t *testing.T) {
+	inEachMode(t, func(t *testing.T, outer *accountant, p resilience.Policy) {
+		inner := new(accountant)
+		_, err := drain(t, resilience.Stream(t.Context(), func(ctx context.Context) iter.Seq2[int, error] {
+			return resilience.Stream(ctx, ticks(2, testkit.Hang), inner)
+		}, p))
+		synctest.Wait()
+		testkit.Matches(t, err, timeout.ErrExceeded)
+		inner.check(t, resilience.KindFailure)
+		outer.check(t, resilience.KindFailure)
+	})
+}
+
+func TestCallerWhoLeavesBeforeTheFirstItemIsNoFailure(t *testing.T) {
+	a := new(accountant)
+	ctx, leave := context.WithCancel(t.Context())
+	defer leave()
+	_, err := drain(t, resilience.Stream(ctx, ticks(0, func(context.Context) error { leave(); return errBoom }), a, resilience.NotIdempotent()))
+	testkit.Matches(t, err, resilience.ErrOutcomeUnknown)
+	a.check(t, resilience.KindInconclusive)
+}
+
 func TestShortestIdleLimitApplies(t *testing.T) {
 	idle := func(d time.Duration) resilience.Policy { return timeout.New(5*time.Second, timeout.WithIdle(d)) }
 	for want, p := range map[time.Duration]resilience.Policy{

@@ -59,7 +59,7 @@ func VerdictOf(err error) Verdict {
 }
 
 // maxAfter, about 18 years, is the longest wait that a Result can hold exactly.
-const maxAfter = 1<<59 - 1
+const maxAfter = 1<<59 - 2
 
 // validFor returns v as a Result with the error err would hold it.
 func (v Verdict) validFor(err error) Verdict {
