@@ -11,13 +11,11 @@ import (
 // An attempt is one run of the function that the policies guard. It embeds what
 // it needs by value, so that it is a single allocation.
 type attempt struct {
-	t   *Transport
-	ctx context.Context
+	t    *Transport
+	base http.RoundTripper // t's, or its copy for a replica
+	ctx  context.Context
 	// cancel is nil if ctx is the policies' own context.
 	cancel context.CancelCauseFunc
-	// unlink stops the policies' context from ending ctx. It is nil unless the
-	// transport releases at the headers.
-	unlink func() bool
 
 	req        http.Request // a copy of the caller's
 	url        url.URL
@@ -35,25 +33,12 @@ type attempt struct {
 // the attempt alone: for a request without a body, closing the response's body
 // is enough to interrupt an http.Transport.
 func (a *attempt) begin(ctx context.Context, req *http.Request) {
-	switch {
-	case a.t.releaseAtHeaders:
-		a.ctx, a.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-		a.unlink = a.endWith(ctx)
-	case a.t.standard == nil || hasBody(req):
+	if a.ctx = ctx; a.t.standard == nil || hasBody(req) {
 		a.ctx, a.cancel = context.WithCancelCause(ctx)
-	default:
-		a.ctx = ctx
 	}
-}
-
-func (a *attempt) endWith(ctx context.Context) (stop func() bool) {
-	return context.AfterFunc(ctx, func() { a.cancel(context.Cause(ctx)) })
 }
 
 func (a *attempt) end() {
-	if a.unlink != nil {
-		a.unlink()
-	}
 	if a.cancel != nil {
 		a.cancel(nil)
 	}
@@ -86,6 +71,7 @@ func (a *attempt) send() error {
 		// HTTP/1 does not return, whatever its context, until a Read of the body does.
 		defer context.AfterFunc(a.ctx, func() { watched.Close() })()
 	}
+	a.setDeadlineHeader()
 	host := a.t.recent.of(a.url.Host)
 	before := host.answers()
 	a.closeIfOwed(host)

@@ -33,11 +33,11 @@ func drain(resp *http.Response, interrupt func()) {
 	_, _ = io.CopyN(io.Discard, body, drainBytes+1) // the extra byte reaches EOF on a body of exactly that size
 }
 
-// holdUntilRead has release called when the caller has finished with a's
-// response, which may be at once.
-func (a *attempt) holdUntilRead(method string, release func()) {
+// holdUntilRead keeps l until the caller has finished with a's response, which may
+// be at once.
+func (a *attempt) holdUntilRead(method string, l lease) {
 	resp, held := a.resp, &a.body
-	held.body, held.attempt, held.release = resp.Body, a, release
+	held.body, held.attempt, held.lease = resp.Body, a, l
 
 	switch whole, isWhole := resp.Body.(*wholeBody); {
 	case isEmpty(resp, method):
@@ -66,11 +66,12 @@ func isEmpty(resp *http.Response, method string) bool {
 		resp.StatusCode == http.StatusNoContent || resp.StatusCode == http.StatusNotModified
 }
 
-// A heldBody ends its attempt, and calls release, when it has been read or closed.
+// A heldBody ends its attempt and its lease when it has been read or closed.
 type heldBody struct {
+	lease
 	body         io.ReadCloser
 	attempt      *attempt
-	release      func()      // may be called again, and concurrently
+	started      bool        // the caller has read some of it
 	closesItself atomic.Bool // see closeAfter
 }
 
@@ -78,18 +79,36 @@ func (b *heldBody) Read(p []byte) (int, error) {
 	if b.closesItself.Load() {
 		return 0, io.EOF
 	}
+	if b.flow != nil {
+		b.flow.Waiting()
+	}
 	n, err := b.body.Read(p)
-	if err == nil {
+	if b.flow != nil && err == nil {
+		b.flow.Received()
+	}
+	if b.started = b.started || n > 0; err == nil {
 		return n, nil
 	}
 	if err != io.EOF { //nolint:errorlint // io.Reader promises EOF itself
-		err = contextsError(b.attempt.ctx, err)
+		err = b.broke(err)
 	} else if uploading := b.attempt.stillUploading(); uploading != nil {
 		b.closeAfter(uploading)
 		return n, err
 	}
 	b.end()
 	return n, err
+}
+
+// broke returns the reader's error for a body that failed with err. If the body is a
+// stream, the policies count the failure.
+func (b *heldBody) broke(err error) error {
+	switch err = contextsError(b.attempt.ctx, err); {
+	case b.flow != nil:
+		return b.flow.End(err)
+	case b.started:
+		return b.attempt.suggestStreaming(err)
+	}
+	return err
 }
 
 func (b *heldBody) Close() error {
@@ -101,6 +120,9 @@ func (b *heldBody) Close() error {
 			b.closeAfter(uploading)
 			return nil
 		}
+	}
+	if b.flow != nil {
+		b.flow.Succeed() // first, since closing makes a concurrent Read fail
 	}
 	defer b.end()
 	return b.body.Close()

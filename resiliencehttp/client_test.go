@@ -10,7 +10,9 @@ import (
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/resiliencehttp"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -169,4 +171,37 @@ func TestTimeoutOptionBoundsEveryKindOfClient(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestPoliciesForEachTenantKeepAThrottledOneFromStarvingTheRest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const requests = 1000 // at 100 a second, a tenth of them the quiet tenant's
+		base := resiliencehttp.WithBase(newStub(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/busy" {
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+		}))
+		tenants := keyed.New(func(string) resilience.Policy { return standard.New("api", 10*time.Second) })
+		quietServed := func(client *http.Client) int32 {
+			var callers sync.WaitGroup
+			var served atomic.Int32
+			for i := range requests {
+				tenant := "busy"
+				if i%10 == 0 {
+					tenant = "quiet"
+				}
+				callers.Go(func() {
+					if got, _ := send(client.Transport, get(t, nowhere+tenant).WithContext(tenants.WithKey(t.Context(), tenant))); got.Code == http.StatusOK {
+						served.Add(1)
+					}
+				})
+				time.Sleep(10 * time.Millisecond)
+			}
+			callers.Wait()
+			return served.Load()
+		}
+		t.Logf("with policies for the host, %d of %d served", quietServed(resiliencehttp.NewAdaptiveClient(base)), requests/10)
+		byTenant := resiliencehttp.WithPerHost(func(string) resilience.Policy { return tenants })
+		testkit.Equal(t, "served", quietServed(resiliencehttp.NewAdaptiveClient(base, byTenant)), requests/10)
+	})
 }

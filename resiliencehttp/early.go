@@ -36,6 +36,9 @@ func (a *attempt) stillUploading() <-chan struct{} {
 // Reading the result waits for that, and fails if the request was cut off.
 func (b *heldBody) closeAfter(uploading <-chan struct{}) io.Reader {
 	b.closesItself.Store(true)
+	if b.flow != nil {
+		b.flow.Waiting() // or a server that never reads the upload would keep its permits
+	}
 	done, finish := io.Pipe()
 	go func() {
 		ctx := b.attempt.ctx

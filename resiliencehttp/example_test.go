@@ -1,6 +1,7 @@
 package resiliencehttp_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,10 +17,12 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/fallback"
+	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/resiliencehttp"
-	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -66,9 +69,7 @@ func ExampleNewTransport() {
 	server := flakyServer(http.StatusTooManyRequests)
 	defer server.Close()
 
-	api := resilience.MustNew(resilience.WithName("api"), resilience.WithPolicies(
-		timeout.New(5*time.Second), circuit.New(circuit.WithAdaptive()), retry.New(),
-	))
+	api := standard.New("api", 5*time.Second)
 	client := &http.Client{Transport: resiliencehttp.NewTransport(api, resiliencehttp.WithTripOnThrottle())}
 
 	printResult(client.Get(server.URL))
@@ -274,4 +275,132 @@ func ExampleWithBodyCheck() {
 
 	printResult(client.Get(server.URL))
 	// Output: 200 {"data": "socks"}
+}
+
+func ExampleWithTimeout() {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+	defer server.Close()
+
+	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithTimeout(50 * time.Millisecond))
+	resp, err := client.Get(server.URL)
+	if errors.Is(err, timeout.ErrExceeded) {
+		fmt.Println("too slow")
+		return
+	}
+	printResult(resp, err)
+	// Output: too slow
+}
+
+func ExampleWithStreaming() {
+	var requests atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.(http.Flusher).Flush()
+		if requests.Add(1) == 1 {
+			panic(http.ErrAbortHandler) // a 200 whose body never starts is retried
+		}
+		fmt.Fprint(w, "data: one\n\ndata: two\n\n")
+	}))
+	defer server.Close()
+
+	// 5s for the first byte, and then for each silence. The whole may take any time.
+	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithStreaming(), resiliencehttp.WithTimeout(5*time.Second))
+	resp, err := client.Get(server.URL)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer resp.Body.Close()
+	lines := bufio.NewScanner(resp.Body)
+	for lines.Scan() {
+		if data, ok := strings.CutPrefix(lines.Text(), "data: "); ok {
+			fmt.Println(data)
+		}
+	}
+	if err := lines.Err(); err != nil {
+		fmt.Println("the stream broke:", err)
+	}
+	// Output:
+	// one
+	// two
+}
+
+func ExampleWithBalancer() {
+	a, b, c := flakyServer(), flakyServer(), flakyServer()
+	defer a.Close()
+	defer b.Close()
+	c.Close() // this replica is down
+
+	replicas := balance.New([]string{a.URL, b.URL, c.URL})
+	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithBalancer("users.internal", replicas))
+
+	for range 3 {
+		printResult(client.Get("http://users.internal/users/42"))
+	}
+	// Output:
+	// 200
+	// 200
+	// 200
+}
+
+func ExampleWithDeadlineHeader() {
+	server := httptest.NewServer(resiliencehttp.NewHandler(
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			deadline, _ := r.Context().Deadline()
+			fmt.Fprint(w, "within 30s: ", time.Until(deadline) <= 30*time.Second)
+		}),
+		timeout.New(time.Hour), resiliencehttp.WithDeadlineFromHeader("X-Timeout-Ms")))
+	defer server.Close()
+
+	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithDeadlineHeader("X-Timeout-Ms"))
+	printResult(client.Get(server.URL))
+	// Output: 200 within 30s: true
+}
+
+// An apiError is like the error type of many SDKs.
+type apiError struct {
+	StatusCode int
+	Header     http.Header
+}
+
+func (e *apiError) Error() string { return "api: " + http.StatusText(e.StatusCode) }
+
+func ExampleMarkStatus() {
+	calls := 0
+	getModel := func(context.Context) (string, error) { // an SDK's call, with its own retries off
+		if calls++; calls == 1 {
+			return "", &apiError{http.StatusTooManyRequests, http.Header{"Retry-After-Ms": {"20"}}}
+		}
+		return "small", nil
+	}
+	ctx, api := context.Background(), standard.New("api", 10*time.Second)
+
+	model, err := resilience.Execute(ctx, func(ctx context.Context) (string, error) {
+		model, err := getModel(ctx)
+		if e, ok := errors.AsType[*apiError](err); ok {
+			err = resiliencehttp.MarkStatus(err, e.StatusCode, e.Header, true) // true: safe to send again
+		}
+		return model, err
+	}, api)
+	fmt.Println(model, err, calls)
+	// Output: small <nil> 2
+}
+
+// Each tenant has a quota of its own at the API, so each gets policies of its own.
+func ExampleWithPerHost_tenants() {
+	server := flakyServer()
+	defer server.Close()
+	ctx := context.Background()
+
+	tenants := keyed.New(func(string) resilience.Policy { return standard.New("api", 10*time.Second) })
+	client := resiliencehttp.NewAdaptiveClient(
+		resiliencehttp.WithPerHost(func(string) resilience.Policy { return tenants }))
+
+	req, err := http.NewRequestWithContext(tenants.WithKey(ctx, "acme"), http.MethodGet, server.URL, nil)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	printResult(client.Do(req))
+	// Output: 200
 }

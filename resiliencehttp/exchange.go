@@ -19,6 +19,7 @@ type exchange struct {
 	t            *Transport
 	req          *http.Request // read by attempts only under mu, and until over
 	method, host string
+	replicas     *replicas       // nil unless the host is balanced
 	replayable   bool            // it has no body, or a GetBody
 	call         resilience.Next // only to ask whether a policy has listed NotIdempotent
 
@@ -39,7 +40,7 @@ type exchange struct {
 func newExchange(t *Transport, req *http.Request) *exchange {
 	x := &exchange{
 		t: t, req: req, method: cmp.Or(req.Method, http.MethodGet), host: req.URL.Host, body: req.Body,
-		idempotent: isIdempotent(req), replayable: !hasBody(req) || req.GetBody != nil,
+		idempotent: isIdempotent(req), replayable: !hasBody(req) || req.GetBody != nil, replicas: t.replicasFor(req.URL),
 	}
 	x.answered = x.room[:0]
 	return x
@@ -56,17 +57,29 @@ func (x *exchange) end() {
 	}
 }
 
+// A lease is what the policies hold for a response until its body is done.
+type lease struct {
+	release func()           // may be called again, and concurrently
+	flow    *resilience.Flow // nil unless the policies follow the body as a stream
+}
+
 // hold runs the attempts through the policies.
-func (x *exchange) hold(policies []resilience.Policy) (*http.Response, func(), error) {
-	ctx, cancel := x.aheadOfClientTimeout(x.t.route(x.req))
-	resp, release, err := resilience.Hold(ctx, x.try, x.discard, policies...)
-	if cancel == nil {
-		return resp, release, err
+func (x *exchange) hold(policies []resilience.Policy) (resp *http.Response, held lease, err error) {
+	ctx, cancel := x.aheadOfClientTimeout(x.t.route(x.req, x.replicas))
+	if x.t.streaming || x.t.releaseAtHeaders {
+		var flow *resilience.Flow
+		resp, flow, err = resilience.Open(ctx, x.try, x.discard, policies...)
+		held = lease{func() { _ = flow.End(nil) }, flow}
+	} else {
+		resp, held.release, err = resilience.Hold(ctx, x.try, x.discard, policies...)
 	}
-	if err != nil {
-		cancel()
+	if release := held.release; cancel != nil {
+		held.release = func() { release(); cancel() }
+		if err != nil {
+			cancel()
+		}
 	}
-	return resp, func() { release(); cancel() }, err
+	return resp, held, err
 }
 
 // Run is the outermost policy. It labels the events, says how errors are judged,
@@ -133,7 +146,7 @@ func (x *exchange) newAttempt(ctx context.Context) *attempt {
 	if x.replayable && !x.call.Idempotent() {
 		x.idempotent = false
 	}
-	a.t, a.idempotent = x.t, x.idempotent
+	a.t, a.base, a.idempotent = x.t, x.t.base, x.idempotent
 	a.repeat = x.sent > 0 || !isSafe(x.method) && isRepeat(x.req.Context())
 	a.begin(ctx, x.req)
 	a.copyRequest(x.req)
@@ -151,16 +164,24 @@ func (x *exchange) fetch(a *attempt) error {
 			return requestsFault(err)
 		}
 	}
-	if err := a.send(); err != nil {
+	var err error
+	if x.replicas != nil {
+		err = a.sendToReplica(x.replicas)
+	} else {
+		err = a.send()
+	}
+	if err != nil {
 		return err
 	}
 	if a.resp.Body == nil {
 		a.resp.Body = http.NoBody
 	}
 	header := a.resp.Header
-	err := a.readWhole()
-	if err == nil {
+	if err = a.readWhole(); err == nil {
 		a.err = x.objection(a)
+	}
+	if err == nil && a.err == nil && x.t.streaming {
+		err = a.awaitFirstByte()
 	}
 	if x.t.rules.toldNotToRetry(header) && (err != nil || !x.t.rules.isAnswer(a.err)) {
 		resilience.GiveUp(a.ctx)
@@ -223,25 +244,27 @@ func (x *exchange) discard(resp *http.Response) {
 }
 
 // deliver readies the chosen response for the caller.
-func (x *exchange) deliver(resp *http.Response, release func()) *http.Response {
+func (x *exchange) deliver(resp *http.Response, held lease) *http.Response {
 	a := x.take(resp)
 	if a == nil {
-		return x.deliverSupplied(resp, release)
+		return x.deliverSupplied(resp, lease{release: held.release})
 	}
-	if a.unlink != nil {
-		a.unlink()
-		release()
-		stop := a.endWith(x.req.Context())
-		release = func() { stop() }
+	switch {
+	case x.t.releaseAtHeaders:
+		held.flow.Release()
+		held.flow = nil
+	case x.t.streaming && isUpgrade(resp):
+		held.flow.Succeed()
+		held.flow = nil
 	}
 	resp.Request = x.req
-	a.holdUntilRead(x.method, release)
+	a.holdUntilRead(x.method, held)
 	return resp
 }
 
 // deliverSupplied is deliver for a fallback's response. It is not released at
 // the headers, because it may need the context that the fallback was given.
-func (x *exchange) deliverSupplied(resp *http.Response, release func()) *http.Response {
+func (x *exchange) deliverSupplied(resp *http.Response, held lease) *http.Response {
 	// One that was written by hand may be shared between requests. One that was
 	// received must not be copied: net/http adds the trailers to the original.
 	if resp.Request == nil {
@@ -255,6 +278,6 @@ func (x *exchange) deliverSupplied(resp *http.Response, release func()) *http.Re
 		resp.Body = http.NoBody
 	}
 	supplied := &attempt{ctx: x.req.Context(), resp: resp}
-	supplied.holdUntilRead(x.method, release)
+	supplied.holdUntilRead(x.method, held)
 	return resp
 }

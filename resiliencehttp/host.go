@@ -37,33 +37,34 @@ const maxHostKey = 300
 // trailing dot on the name, always has the port for http and https, and is cut at
 // 300 bytes.
 func Host(u *url.URL) string {
-	scheme := strings.ToLower(u.Scheme)
-	name := u.Hostname()
+	name, port := nameAndPort(u)
 	if strings.Contains(name, ":") {
-		if ip, err := netip.ParseAddr(name); err == nil {
-			name = ip.Unmap().String()
-		}
-	} else {
-		name = strings.TrimSuffix(strings.ToLower(name), ".")
-	}
-	if strings.Contains(name, ":") { // unless it was an IPv4 address in IPv6 form
 		name = "[" + name + "]"
 	}
-
-	port := u.Port()
-	for len(port) > 1 && port[0] == '0' {
-		port = port[1:]
-	}
-	switch {
-	case port == "" && scheme == "http":
-		port = "80"
-	case port == "" && scheme == "https":
-		port = "443"
-	}
-
-	key := strings.TrimSuffix(scheme+"://"+name+":"+port, ":")
+	key := strings.TrimSuffix(strings.ToLower(u.Scheme)+"://"+name+":"+port, ":")
 	if len(key) > maxHostKey {
 		return strings.Clone(key[:maxHostKey])
 	}
 	return key
+}
+
+// nameAndPort returns those of u, each in one spelling. The port is "" if neither u
+// nor its scheme has one.
+func nameAndPort(u *url.URL) (name, port string) {
+	name, port = u.Hostname(), u.Port()
+	if !strings.Contains(name, ":") {
+		name = strings.TrimSuffix(strings.ToLower(name), ".")
+	} else if ip, err := netip.ParseAddr(name); err == nil {
+		name = ip.Unmap().String()
+	}
+	for len(port) > 1 && port[0] == '0' {
+		port = port[1:]
+	}
+	switch {
+	case port == "" && strings.EqualFold(u.Scheme, "http"):
+		port = "80"
+	case port == "" && strings.EqualFold(u.Scheme, "https"):
+		port = "443"
+	}
+	return name, port
 }

@@ -18,7 +18,10 @@ type config struct {
 	unknownOutcomes  bool
 	wholeBodies      int64 // 0 for none
 	checkBody        func(*http.Response, []byte) error
+	streaming        bool
 	releaseAtHeaders bool
+	deadlineHeader   string
+	replicas         []*replicas
 	choose           func(*http.Request) resilience.Policy
 	wrappers         []func(*resilience.Pipeline) (*resilience.Pipeline, error)
 	loggers          []*slog.Logger
@@ -34,7 +37,11 @@ func newConfig(opts []Option) config {
 	c := config{base: http.DefaultTransport, rules: defaultStatusRules()}
 	check.Apply(&c, opts)
 	check.Require(&c.problems, c.checkBody == nil || c.wholeBodies != 0, "WithBodyCheck", "func", "given with WithWholeBodies")
+	check.Require(&c.problems, !c.streaming || !c.releaseAtHeaders, "WithStreaming", "", "given without WithReleaseAtHeaders")
 	c.standard, _ = c.base.(*http.Transport)
+	for _, r := range c.replicas {
+		r.named = withServerName(c.standard, r.name)
+	}
 	return c
 }
 
@@ -91,11 +98,6 @@ func WithTripOnThrottle() Option { return func(c *config) { c.rules.tripOnThrott
 // handler then fails, it passes the header on to its own client. It does not if the
 // response was a final answer anyway, such as a 404.
 func WithShouldRetryHeader() Option { return func(c *config) { c.rules.obeyShouldRetry = true } }
-
-// WithReleaseAtHeaders ends the timeouts and frees the permits when the response
-// is returned, for downloads and event streams. Only the request's own context
-// then bounds the reading of the body.
-func WithReleaseAtHeaders() Option { return func(c *config) { c.releaseAtHeaders = true } }
 
 // WithRequestPolicy lets choose pick a policy for each request, in place of the
 // transport's own and the per-host ones. If it returns nil, those apply. It must

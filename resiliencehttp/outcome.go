@@ -29,19 +29,12 @@ import (
 // longer than that still loses the match.
 func WithUnknownOutcomes() Option { return func(c *config) { c.unknownOutcomes = true } }
 
-// An unknownError is the error of a write that may have been applied.
-type unknownError struct{ err error }
-
-func (e *unknownError) Error() string        { return "outcome unknown: " + e.err.Error() }
-func (e *unknownError) Unwrap() error        { return e.err }
-func (e *unknownError) Is(target error) bool { return target == resilience.ErrOutcomeUnknown }
-func (e *unknownError) Timeout() bool        { return errs.Timeout(e.err) }
-
+// unknown marks the error of a write that may have been applied.
 func unknown(err error) error {
 	if errors.Is(err, resilience.ErrOutcomeUnknown) {
 		return err
 	}
-	return &unknownError{err}
+	return &rewordedError{"outcome unknown: " + err.Error(), errors.Join(err, resilience.ErrOutcomeUnknown)}
 }
 
 // aheadOfClientTimeout returns a context that ends just before req's deadline, if

@@ -28,11 +28,11 @@ const unsendable = "\x00"
 // fails with an error that gives its reason to resend, and the choice is ours.
 func (a *attempt) roundTrip(host hostRecord) (*http.Response, error) {
 	if !a.canTakeOverResends(host) {
-		return a.t.base.RoundTrip(&a.req)
+		return a.base.RoundTrip(&a.req)
 	}
 	getBody := a.req.GetBody
 	a.req.GetBody = nil
-	resp, err := a.t.base.RoundTrip(&a.req)
+	resp, err := a.base.RoundTrip(&a.req)
 	for _, wait := range resendWaits {
 		if err == nil || a.ctx.Err() != nil || !declined(err) || clock.System().Sleep(a.ctx, wait) != nil {
 			break
@@ -41,7 +41,7 @@ func (a *attempt) roundTrip(host hostRecord) (*http.Response, error) {
 		if again.Body, _ = getBody(); again.Body == nil {
 			break
 		}
-		resp, err = a.t.base.RoundTrip(&again)
+		resp, err = a.base.RoundTrip(&again)
 	}
 	return resp, err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
@@ -30,15 +31,23 @@ func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 	}
 	check.Require(&c.problems, !check.IsNil(p) || c.hosts != nil, "NewTransport", "nil", "non-nil, unless WithPerHost is given")
 	all, err := resilience.New(resilience.WithName(name), resilience.WithPolicies(policies...))
-	if err := errors.Join(check.Err("resiliencehttp", &c.problems), err); err != nil {
+	var listed []resilience.Policy
+	for _, r := range c.replicas {
+		listed = append(listed, r.balancer)
+	}
+	balanced, balancersErr := resilience.New(resilience.WithPolicies(listed...))
+	if err := errors.Join(check.Err("resiliencehttp", &c.problems), err, balancersErr); err != nil {
 		return nil, err
 	}
 	if c.choose != nil {
 		all = resilience.MustNew(resilience.WithName(name), resilience.WithPolicies(perRequest{all}))
 	}
+	if len(listed) > 0 {
+		all = resilience.MustNew(resilience.WithName(name), resilience.WithPolicies(all, balancers{balanced}))
+	}
 	for _, wrap := range slices.Backward(c.wrappers) {
 		if all, err = wrap(all); err != nil || all == nil {
-			return nil, wrapperError(err)
+			return nil, fmt.Errorf("resiliencehttp: WithWrapper: %w", cmp.Or(err, errors.New("must return a non-nil pipeline")))
 		}
 	}
 	for _, l := range c.loggers {
@@ -48,23 +57,18 @@ func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 	return all, nil
 }
 
-func wrapperError(err error) error {
-	const prefix = "resiliencehttp: WithWrapper: "
-	if err == nil {
-		return errors.New(prefix + "must return a non-nil pipeline")
-	}
-	return &rewordedError{prefix + err.Error(), err}
-}
-
 type chosenKey struct{}
 
 // route returns the context to run req's policies with. It carries the request's
-// host and chosen policy, so that one pipeline can serve every request.
-func (c *config) route(req *http.Request) context.Context {
+// host, replicas and chosen policy, so that one pipeline can serve every request.
+func (c *config) route(req *http.Request, r *replicas) context.Context {
 	ctx := req.Context()
+	// Nil is stored too, or an enclosing transport's value would be used.
 	if c.choose != nil {
-		// A nil choice is stored too, or an enclosing transport's would be used.
 		ctx = context.WithValue(ctx, chosenKey{}, c.choose(req))
+	}
+	if len(c.replicas) > 0 {
+		ctx = context.WithValue(ctx, replicasKey{}, r)
 	}
 	if c.hosts != nil {
 		ctx = c.hosts.WithKey(ctx, Host(req.URL))

@@ -51,7 +51,7 @@ func (a *attempt) retire() {
 		Header: a.req.Header,
 		Close:  true,
 	}
-	if resp, _ := a.t.standard.RoundTrip(req.WithContext(ctx)); resp != nil && resp.Body != nil {
+	if resp, _ := a.base.RoundTrip(req.WithContext(ctx)); resp != nil && resp.Body != nil {
 		resp.Body.Close()
 	}
 }

@@ -58,15 +58,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		policies = append(policies, resilience.NeverRetry())
 	}
 
-	resp, release, err := x.hold(policies)
+	resp, held, err := x.hold(policies)
 	if err != nil {
 		return nil, x.explain(err)
 	}
 	if resp == nil {
-		release()
+		held.release()
 		return nil, x.explain(errNoResponse)
 	}
-	return x.deliver(resp, release), nil
+	return x.deliver(resp, held), nil
 }
 
 func refuse(req *http.Request, err error) (*http.Response, error) {
@@ -80,5 +80,10 @@ func refuse(req *http.Request, err error) (*http.Response, error) {
 func (t *Transport) CloseIdleConnections() {
 	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
 		base.CloseIdleConnections()
+	}
+	for _, r := range t.replicas {
+		if r.named != nil {
+			r.named.CloseIdleConnections()
+		}
 	}
 }

@@ -87,31 +87,38 @@ func (a *attempt) readWhole() error {
 	if limit == 0 || resp.ContentLength > limit && a.req.Method != http.MethodHead || isEndless(resp) {
 		return nil
 	}
-	original := resp.Body
-	data, err := io.ReadAll(io.LimitReader(original, limit+1))
+	data, err := io.ReadAll(io.LimitReader(resp.Body, limit+1))
 	switch {
 	case err != nil:
-		original.Close()
-		a.resp = nil
-		return &bodyError{err: contextsError(a.ctx, err), broken: true, code: resp.StatusCode, header: resp.Header}
+		return a.loseBody(err)
 	case int64(len(data)) > limit:
-		resp.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.MultiReader(bytes.NewReader(data), original), original}
+		resp.Body = readCloser{io.MultiReader(bytes.NewReader(data), resp.Body), resp.Body}
 	default:
-		whole := &wholeBody{data: data, original: original}
+		whole := &wholeBody{data: data, original: resp.Body}
 		whole.Reset(data)
 		resp.Body = whole
 	}
 	return nil
 }
 
+type readCloser struct {
+	io.Reader
+	io.Closer
+}
+
+// loseBody gives up a's response, whose body failed with err within the attempt.
+func (a *attempt) loseBody(err error) error {
+	resp := a.resp
+	resp.Body.Close()
+	a.resp = nil
+	return &bodyError{err: contextsError(a.ctx, err), broken: true, code: resp.StatusCode, header: resp.Header}
+}
+
 // isEndless reports whether resp's body is meant to be read as it arrives.
 func isEndless(resp *http.Response) bool {
 	const events = "text/event-stream"
 	kind := resp.Header.Get("Content-Type")
-	return resp.StatusCode == http.StatusSwitchingProtocols || strings.EqualFold(kind[:min(len(kind), len(events))], events)
+	return isUpgrade(resp) || strings.EqualFold(kind[:min(len(kind), len(events))], events)
 }
 
 // checkBody returns the user's objection to a's response, or nil.
