@@ -21,6 +21,7 @@ func adaptiveOver(base http.RoundTripper) http.RoundTripper {
 }
 
 func TestAdaptiveClientServesOthersWhileATenthWaitOutRetryAfter(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		const perSecond, seconds = 200, 45
 		rt := adaptiveOver(newStub(after(10*time.Millisecond, func(w http.ResponseWriter, r *http.Request) {
@@ -51,6 +52,7 @@ func TestAdaptiveClientServesOthersWhileATenthWaitOutRetryAfter(t *testing.T) {
 }
 
 func TestAdaptiveClientSparesAServerThatOnlyThrottles(t *testing.T) {
+	t.Parallel()
 	for _, header := range [][]string{nil, {"Retry-After", "1"}} {
 		synctest.Test(t, func(t *testing.T) {
 			base := newStub(after(10*time.Millisecond, answer(429, "", header...)))
@@ -123,6 +125,7 @@ func TestAdaptiveClientsPoliciesCanBeWalked(t *testing.T) {
 
 // When traffic starts, the quick errors come back before any answer.
 func TestClientServesSlowAnswersAmongQuickErrors(t *testing.T) {
+	t.Parallel()
 	for name, gap := range map[string]time.Duration{"200 a second": 5 * time.Millisecond, "all at once": 0} {
 		synctest.Test(t, func(t *testing.T) {
 			var arrived, served atomic.Int32

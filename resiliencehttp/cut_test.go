@@ -114,6 +114,7 @@ func (c cutCase) run(t *testing.T, step int64) cutResult {
 }
 
 func TestErrorTellsWhatTheServerDidWhereverTheConnectionIsCut(t *testing.T) {
+	t.Parallel()
 	var cases []cutCase
 	for _, c := range []cutCase{{}, {tls: true}, {tls: true, http2: true}} {
 		for _, c.reused = range []bool{false, true} {

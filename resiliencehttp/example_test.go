@@ -344,12 +344,10 @@ func ExampleWithBalancer() {
 }
 
 func ExampleWithDeadlineHeader() {
-	server := httptest.NewServer(resiliencehttp.NewHandler(
-		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			deadline, _ := r.Context().Deadline()
-			fmt.Fprint(w, "within 30s: ", time.Until(deadline) <= 30*time.Second)
-		}),
-		timeout.New(time.Hour), resiliencehttp.WithDeadlineFromHeader("X-Timeout-Ms")))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		left, err := time.ParseDuration(r.Header.Get("X-Timeout-Ms") + "ms")
+		fmt.Fprint(w, "within 30s: ", err == nil && left <= 30*time.Second)
+	}))
 	defer server.Close()
 
 	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithDeadlineHeader("X-Timeout-Ms"))

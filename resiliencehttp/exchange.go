@@ -27,7 +27,7 @@ type exchange struct {
 	idempotent bool // it may turn false as an attempt starts
 	over       bool
 	body       io.ReadCloser // the request's own, until an attempt takes it
-	begun      bool          // first is in use
+	begun      bool          // an attempt has started, so first is taken
 	sent       int           // attempts that may have reached the server
 	contenders int           // attempts that are running, or have succeeded
 	answered   []*attempt    // those with a response that has not been discarded
@@ -99,8 +99,8 @@ func (x *exchange) canAnswer(err error) bool {
 	answered := slices.Clone(x.answered)
 	x.mu.Unlock()
 	return slices.ContainsFunc(answered, func(a *attempt) bool {
-		// If its context has ended the body is unreadable, and an error that
-		// says more than the status serves the caller better.
+		// Once the attempt's context has ended its body cannot be read. If a policy
+		// has added to the error, as a timeout does, the caller is better off with that.
 		return a.err != nil && errors.Is(err, a.err) && (a.ctx.Err() == nil || same(err, a.err))
 	})
 }
@@ -156,7 +156,7 @@ func (x *exchange) newAttempt(ctx context.Context) *attempt {
 	return a
 }
 
-// fetch gets a's response and judges it. It returns an error if there is none.
+// fetch gets a's response and sets a.err. It returns an error if there is no response.
 func (x *exchange) fetch(a *attempt) error {
 	if a != &x.first && hasBody(&a.req) {
 		if err := renewBody(&a.req); err != nil {
@@ -201,7 +201,7 @@ func (x *exchange) objection(a *attempt) error {
 	return status
 }
 
-// record books the end of a, whose error is err if it got no response.
+// record notes that a has ended: with a response, or else with err.
 func (x *exchange) record(a *attempt, err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

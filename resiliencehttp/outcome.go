@@ -104,9 +104,9 @@ func isRejection(err error) bool {
 	return matchesRejection(err) || resilience.VerdictOf(err).Outcome == resilience.Inconclusive
 }
 
-// withoutRejection returns an error with err's text and outcome. Of all that err
-// matches it keeps what is still true of a request that was sent, such as last,
-// the error of its latest attempt.
+// withoutRejection returns an error with err's text and outcome that matches no
+// rejection. It still matches err's timeouts and status, and last, the error of the
+// latest attempt.
 func withoutRejection(prefix string, err, last error) error {
 	var kept []error
 	for _, target := range []error{

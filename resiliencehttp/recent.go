@@ -13,7 +13,7 @@ type recentHosts [64]hostSlot
 
 type hostSlot struct {
 	mu      sync.Mutex
-	host    uint64 // the hash of the last to change the slot
+	host    uint64 // the hash of the host that last changed the slot
 	changes uint64
 	http1   bool
 

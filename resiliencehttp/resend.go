@@ -55,12 +55,12 @@ func (a *attempt) canTakeOverResends(host hostRecord) bool {
 		(a.url.Scheme == "https" && !host.speaksHTTP1() || speaksPlainHTTP2(a.t.standard))
 }
 
-// countResend stops the attempt at the resend that is one too many, before it is
-// written. The trace's lock is held.
+// countResend counts one of net/http's resends, and stops the attempt before it is
+// written if there have been too many. The trace's lock is held.
 //
-// A busy server may decline a request on one connection after another, but hardly
-// the first request on a connection. So after one resend, a write that is turned
-// away from a new connection is taken to have been reset.
+// A busy server may decline a request on one connection after another, but seldom
+// declines the first request on a new one. So if a write that was already resent is
+// turned away from a new connection, it is taken to have been reset, and goes no further.
 func (a *attempt) countResend() {
 	a.trace.resends++
 	wasReset := !a.idempotent && a.trace.resends > 1 && !a.trace.reused

@@ -12,8 +12,9 @@ import (
 // retireTime bounds the retiring of a connection that cannot even be written to.
 const retireTime = 100 * time.Millisecond
 
-// retireIfSilent takes an HTTP/2 connection out of use if a timed out on it, and
-// the host answered nobody meanwhile. before is its count of answers at a's start.
+// retireIfSilent takes an HTTP/2 connection out of use if the attempt timed out on it,
+// and the host answered no other request meanwhile. Before is the host's count of
+// answers when the attempt began.
 //
 // net/http leaves a dead HTTP/2 connection only once hundreds of requests have
 // hung on it. Behind an open breaker that takes hours, with every probe lost.
@@ -29,9 +30,9 @@ func (a *attempt) retireIfSilent(err error, host hostRecord, before uint64) {
 	}
 }
 
-// closeIfOwed has a's request retire the connection that it gets, if an earlier
-// attempt left that to it. A request with a Connection header, such as an
-// upgrade, is left alone.
+// closeIfOwed sets Close on a's request, which retires the connection that it gets, if
+// an earlier attempt timed out on a silent one. A request with a Connection header,
+// such as an upgrade, is left alone.
 func (a *attempt) closeIfOwed(host hostRecord) {
 	if a.t.standard == nil && a.req.Header["Connection"] == nil && host.takeOwedClose() {
 		a.req.Close = true

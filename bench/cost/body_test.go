@@ -12,8 +12,8 @@ import (
 )
 
 // BenchmarkBodyRead reads an endless response over loopback, 1 KiB at a time. An
-// operation is one KiB, which is nearly always one Read. The server is in this process, so
-// its time and allocations are in every row.
+// operation is nearly always one Read. The server is in this process, so its
+// time and allocations are in every row.
 func BenchmarkBodyRead(b *testing.B) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		for chunk := make([]byte, 64<<10); ; {

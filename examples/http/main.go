@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
@@ -26,7 +27,7 @@ func main() {
 }
 
 func run(out io.Writer) error {
-	var catalogueHits, reviewHits atomic.Int64
+	var catalogueHits atomic.Int64
 	catalogue := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		switch catalogueHits.Add(1) {
 		case 1:
@@ -39,12 +40,11 @@ func run(out io.Writer) error {
 	}))
 	defer catalogue.Close()
 	reviews := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		reviewHits.Add(1)
 		w.WriteHeader(http.StatusInternalServerError)
 	}))
 	defer reviews.Close()
 
-	client := resiliencehttp.NewClient()
+	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithTimeout(10 * time.Second))
 
 	fmt.Fprintln(out, "The catalogue drops a connection, then answers 503, then recovers.")
 	if err := show(out, client, catalogue.URL); err != nil {
@@ -53,21 +53,36 @@ func run(out io.Writer) error {
 	fmt.Fprintf(out, "That took %d attempts.\n\n", catalogueHits.Load())
 
 	fmt.Fprintln(out, "The reviews service is down.")
-	for range 7 {
-		if err := show(out, client, reviews.URL); err != nil {
-			return err
-		}
+	if err := show(out, client, reviews.URL); err != nil {
+		return err
 	}
-	fmt.Fprintf(out, "Only %d requests reached it.\n\n", reviewHits.Load())
+	if err := callUntilOpen(out, client, reviews.URL); err != nil {
+		return err
+	}
 
 	fmt.Fprintln(out, "The catalogue has a circuit of its own.")
 	if err := show(out, client, catalogue.URL); err != nil {
 		return err
 	}
-	return pay(out)
+	return pay(out, client)
 }
 
-func pay(out io.Writer) error {
+func callUntilOpen(out io.Writer, client *http.Client, url string) error {
+	for range 100 {
+		resp, err := client.Get(url)
+		if errors.Is(err, circuit.ErrOpen) {
+			fmt.Fprint(out, "After more of those, requests are not sent: the circuit is open.\n\n")
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		resp.Body.Close()
+	}
+	return errors.New("the circuit did not open")
+}
+
+func pay(out io.Writer, client *http.Client) error {
 	var charges atomic.Int64
 	payments := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
 		charges.Add(1)
@@ -76,7 +91,7 @@ func pay(out io.Writer) error {
 	defer payments.Close()
 
 	fmt.Fprintln(out, "\nThe payment service takes a charge, and then drops the connection.")
-	resp, err := resiliencehttp.NewAdaptiveClient().Post(payments.URL, "text/plain", strings.NewReader("$5"))
+	resp, err := client.Post(payments.URL, "text/plain", strings.NewReader("$5"))
 	if errors.Is(err, resilience.ErrOutcomeUnknown) {
 		fmt.Fprintf(out, "  outcome unknown\nIt was sent %d time.\n", charges.Load())
 		return nil
@@ -89,10 +104,6 @@ func pay(out io.Writer) error {
 
 func show(out io.Writer, client *http.Client, url string) error {
 	resp, err := client.Get(url)
-	if errors.Is(err, circuit.ErrOpen) {
-		fmt.Fprintln(out, "  not sent: the circuit is open")
-		return nil
-	}
 	if err != nil {
 		return err
 	}

@@ -9,13 +9,7 @@ func Example() {
 	//
 	// The reviews service is down.
 	//   500 Internal Server Error ""
-	//   500 Internal Server Error ""
-	//   500 Internal Server Error ""
-	//   500 Internal Server Error ""
-	//   500 Internal Server Error ""
-	//   not sent: the circuit is open
-	//   not sent: the circuit is open
-	// Only 5 requests reached it.
+	// After more of those, requests are not sent: the circuit is open.
 	//
 	// The catalogue has a circuit of its own.
 	//   200 OK "socks"
