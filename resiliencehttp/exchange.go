@@ -126,7 +126,7 @@ func (x *exchange) try(ctx context.Context) (*http.Response, error) {
 	case x.t.unknownOutcomes && !a.idempotent && !a.unsent:
 		return nil, unknown(err)
 	case !a.idempotent && a.unsent != saysUnsent(err):
-		return nil, &tracedError{err, a.unsent}
+		return nil, &tracedError{rewordedError{err.Error(), err}, a.unsent}
 	}
 	return nil, err
 }

@@ -60,7 +60,7 @@ func (x *exchange) explain(err error) error {
 	last, wrote := x.lastErr, x.sent > 0 && !x.idempotent
 	x.mu.Unlock()
 	if traced, ok := err.(*tracedError); ok { //nolint:errorlint // only if no policy changed it
-		err = traced.error
+		err = traced.err
 	}
 	named := same(err, last) || same(err, x.req.Context().Err()) || has[*StatusError](err)
 

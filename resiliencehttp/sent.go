@@ -6,8 +6,6 @@ import (
 	"net/http/httptrace"
 	"regexp"
 	"sync"
-
-	"github.com/resilience/resilience/internal/errs"
 )
 
 // This file answers one question: can the server have acted on a request that
@@ -60,15 +58,12 @@ var closedText = regexp.MustCompile(`^(` +
 	`http2: client conn could not be established|` +
 	`http2: Transport received GOAWAY from server ErrCode)`)
 
-// A tracedError takes the answer to propose, which sees only the error. It
-// is needed only where the error's own type would mislead.
+// A tracedError carries the result of provesUnsent to propose, which sees only the
+// error. It is needed only where the error's own type would mislead.
 type tracedError struct {
-	error
+	rewordedError
 	unsent bool
 }
-
-func (e *tracedError) Unwrap() error { return e.error }
-func (e *tracedError) Timeout() bool { return errs.Timeout(e.error) }
 
 // saysUnsent reports whether err stands for a request that was not sent.
 func saysUnsent(err error) bool {
