@@ -329,5 +329,5 @@ func TestDialersOwnErrorComesBackUntouchedFromAWrite(t *testing.T) {
 	s := protocol(1).serve(t, echo)
 	s.failFirstDial(testkit.ErrBoom)
 	_, err := send(s.transport(chain()), post(t, s.URL))
-	testkit.Equal(t, "the same error", err == testkit.ErrBoom, true) //nolint:errorlint // identity is the point
+	testkit.Equal(t, "the same error", err == testkit.ErrBoom, true)
 }

@@ -291,7 +291,7 @@ func TestMarkedStatusMeansWhatItDoesToTheAdaptiveClient(t *testing.T) {
 
 func TestMarkStatusNeedsAnErrorAndAResponseButNoHeader(t *testing.T) {
 	testkit.Equal(t, "no error", resiliencehttp.MarkStatus(nil, 503, nil, true), nil)
-	testkit.Equal(t, "no response", resiliencehttp.MarkStatus(errRefused, 0, nil, true) == errRefused, true) //nolint:errorlint // identity is the point
+	testkit.Equal(t, "no response", resiliencehttp.MarkStatus(errRefused, 0, nil, true) == errRefused, true)
 	marked := resiliencehttp.MarkStatus(testkit.ErrBoom, 503, nil, true)
 	testkit.Equal(t, "verdict", resilience.VerdictOf(marked), retriedFailure)
 	testkit.Equal(t, "type", testkit.ErrorType(marked), "503")

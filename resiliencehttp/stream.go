@@ -38,7 +38,7 @@ func (a *attempt) awaitFirstByte() error {
 		return nil
 	}
 	buffered := bufio.NewReader(resp.Body)
-	if _, err := buffered.Peek(1); err != nil && err != io.EOF { //nolint:errorlint // io.Reader promises EOF itself
+	if _, err := buffered.Peek(1); err != nil && err != io.EOF {
 		return a.loseBody(err)
 	}
 	resp.Body = readCloser{buffered, resp.Body}
