@@ -182,10 +182,10 @@ func (a *attempt[E]) overtaken(now time.Time) bool {
 func (a *attempt[E]) measure(now time.Time, answered bool) {
 	took, own, usual := float64(max(now.Sub(a.start), 1)), &a.member.latency, &a.b.latency
 	if answered {
-		usual.add(now, took, latencyWeight)
+		usual.average(now, took, latencyWeight, forgetTime)
 	}
 	if answered || usual.value > 0 && took > max(own.value, usual.value) {
-		own.add(now, took, latencyWeight)
+		own.average(now, took, latencyWeight, forgetTime)
 	}
 }
 

@@ -29,7 +29,7 @@ type Balancer[E comparable] struct {
 
 	mu      sync.Mutex
 	members []*member[E] // replaced, never changed in place
-	latency mean         // of every endpoint's answers
+	latency fading       // of every endpoint's answers
 }
 
 // A member is an endpoint, with its policy and what is known about it.

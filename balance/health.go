@@ -27,31 +27,14 @@ const (
 
 	// A stream proves its endpoint healthy once it has lasted twice as long as
 	// recent failures took, and at least minProof. The longest failure fades with
-	// the time constant failureTime. If that is shorter, streams that always break
+	// the time constant outlierTime. If that is shorter, streams that always break
 	// late pass for healthy. If longer, one such break delays the next recovery.
 	minProof    = 250 * time.Millisecond
-	failureTime = 10 * time.Minute
+	outlierTime = 10 * time.Minute
 
 	// shareTime is the time constant of what a snapshot shows, which only people read.
 	shareTime = 10 * time.Second
 )
-
-// A mean is a moving average in which a sample counts for more the longer it has
-// been since the last one. So one probe can undo a stale record.
-type mean struct {
-	value float64
-	at    time.Time
-}
-
-// fade returns the part that is left, at now, of something recorded at then.
-func fade(then, now time.Time, constant time.Duration) float64 {
-	return math.Exp(-float64(max(now.Sub(then), 0)) / float64(constant))
-}
-
-func (m *mean) add(now time.Time, sample, leastWeight float64) {
-	m.value += max(leastWeight, 1-fade(m.at, now, forgetTime)) * (sample - m.value)
-	m.at = now
-}
 
 // A fading is a number that decays from when it was set.
 type fading struct {
@@ -59,14 +42,26 @@ type fading struct {
 	at    time.Time
 }
 
+// kept returns the part of f that still counts at now.
+func (f fading) kept(now time.Time, constant time.Duration) float64 {
+	return math.Exp(-float64(max(now.Sub(f.at), 0)) / float64(constant))
+}
+
 func (f fading) left(now time.Time, constant time.Duration) float64 {
-	return f.value * fade(f.at, now, constant)
+	return f.value * f.kept(now, constant)
+}
+
+// average makes f a moving average in which a sample takes the place of all that
+// has faded. So one probe can undo a stale record.
+func (f *fading) average(now time.Time, sample, leastWeight float64, constant time.Duration) {
+	f.value += max(leastWeight, 1-f.kept(now, constant)) * (sample - f.value)
+	f.at = now
 }
 
 // health is what is known about one endpoint. It has no lock and no clock.
 type health struct {
-	latency  mean // in nanoseconds; 0 until it is known
-	failures mean // a share
+	latency  fading // in nanoseconds; 0 until it is known
+	failures fading // a share
 	inFlight int
 
 	// trial is the attempt that will next say how the endpoint is, or nil if it is
@@ -106,33 +101,39 @@ func (h *health) countAttempt(now time.Time) {
 	h.attempts = fading{h.attempts.left(now, shareTime) + 1, now}
 }
 
-func (h *health) succeed(now time.Time) { h.failures.add(now, 0, failureWeight) }
+// failureMemory is the time constant of the failure share. It is up to twice forgetTime,
+// since at a call a second every probe of a dead endpoint is a large part of them.
+func (h *health) failureMemory() time.Duration {
+	return time.Duration(float64(forgetTime) * (1 + h.failures.value))
+}
+
+func (h *health) succeed(now time.Time) { h.failures.average(now, 0, failureWeight, h.failureMemory()) }
 
 func (h *health) fail(now time.Time, took time.Duration) {
-	h.failures.add(now, 1, failureWeight)
-	h.longestFailure = fading{max(float64(took), h.longestFailure.left(now, failureTime)), now}
+	h.failures.average(now, 1, failureWeight, h.failureMemory())
+	h.longestFailure = fading{max(float64(took), h.longestFailure.left(now, outlierTime)), now}
 	h.trial = nil // only an attempt that starts after this failure can show a recovery
 }
 
 // settle counts a trial stream as a success if it has outlived recent failures,
 // since it may never end.
 func (h *health) settle(now time.Time) {
-	if t := h.trial; t != nil && t.streaming && now.Sub(t.start) > max(2*time.Duration(h.longestFailure.left(now, failureTime)), minProof) {
+	if t := h.trial; t != nil && t.streaming && now.Sub(t.start) > max(2*time.Duration(h.longestFailure.left(now, outlierTime)), minProof) {
 		h.trial = nil
 		h.succeed(now)
 	}
 }
 
-// remembered returns how much of m still counts.
-func (h *health) remembered(now time.Time, m mean) float64 {
+// idleUntil returns the time up to which the record has faded.
+func (h *health) idleUntil(now time.Time) time.Time {
 	if h.trial != nil {
-		now = h.trial.start
+		return h.trial.start
 	}
-	return fade(m.at, now, forgetTime)
+	return now
 }
 
 func (h *health) failureShare(now time.Time) float64 {
-	return h.failures.value * h.remembered(now, h.failures)
+	return h.failures.left(h.idleUntil(now), h.failureMemory())
 }
 
 func (h *health) failing() bool { return h.failures.value >= failingShare }
@@ -151,7 +152,7 @@ func (h *health) cost(now time.Time, usual float64) float64 {
 	latency := max(usual/2, 1)
 	if known := h.latency.value; known > 0 {
 		latency = min(latency, known)
-		latency += (known - latency) * h.remembered(now, h.latency)
+		latency += (known - latency) * h.latency.kept(h.idleUntil(now), forgetTime)
 	}
 	return latency * float64(h.inFlight+1) / math.Pow(1+failureSlack-h.failureShare(now), failurePower)
 }

@@ -48,7 +48,7 @@ func (b *Balancer[E]) Snapshot() []EndpointSnapshot {
 	for i, m := range b.members {
 		all[i] = EndpointSnapshot{
 			Label: m.label, State: Healthy, Share: m.attempts.left(now, shareTime), Latency: time.Duration(m.latency.value),
-			FailureRate: fading(m.failures).left(now, shareTime), InFlight: m.inFlight,
+			FailureRate: m.failures.left(now, shareTime), InFlight: m.inFlight,
 		}
 		if m.asideUntil.After(now) {
 			all[i].State = SetAside
