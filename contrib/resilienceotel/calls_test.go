@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"iter"
 	"net"
 	"runtime"
 	"testing"
@@ -86,4 +87,67 @@ func TestPanicIsCountedAndReachesTheCaller(t *testing.T) {
 		equal(t, "panic", <-recovered, want)
 	}
 	r.want("calls", "error.type=panic outcome=failure 2")
+}
+
+// ticks is a stream of n items, a second apart, that goes on with then.
+func ticks(n int, then func(context.Context) error) func(context.Context) iter.Seq2[int, error] {
+	return func(ctx context.Context) iter.Seq2[int, error] {
+		return func(yield func(int, error) bool) {
+			for i := range n {
+				if time.Sleep(time.Second); !yield(i, nil) {
+					return
+				}
+			}
+			if err := then(ctx); err != nil {
+				yield(0, err)
+			}
+		}
+	}
+}
+
+func TestAStreamIsCountedWhenItEndsAndTimedToItsFirstItem(t *testing.T) {
+	for name, tt := range map[string]struct {
+		then   func(context.Context) error
+		want   string
+		events []string
+	}{
+		"whole":  {returning(nil), "outcome=success 1", nil},
+		"broken": {returning(namedError("reset")), "error.type=reset outcome=failure 1", nil},
+		"silent": {
+			func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() },
+			"error.type=timeout.exceeded outcome=failure 1", []string{"event=timeout.exceeded 1"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, timeout.New(5*time.Second))
+				for i := range resilience.Stream(t.Context(), ticks(600, tt.then), r.Pipeline) {
+					if i == 599 {
+						r.want("calls")
+					}
+				}
+				r.want("calls", tt.want)
+				r.want("call.duration", tt.want+" in 1s")
+				r.want("events", tt.events...)
+			})
+		})
+	}
+}
+
+func TestEachKindHasItsOutcomeWithOrWithoutAFallback(t *testing.T) {
+	for kind, want := range map[resilience.Kind]string{
+		resilience.KindAnswer: "success", resilience.KindContention: "throttled", resilience.KindThrottled: "throttled",
+		resilience.KindFailure: "failure", resilience.KindInconclusive: "inconclusive",
+	} {
+		declare := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			return next.Run(ctx).WithKind(kind)
+		})
+		r := newRig(t, declare)
+		r.call(namedError("mine"))
+		r.want("calls", "error.type=mine outcome="+want+" 1")
+
+		r = newRig(t, fallback.Value(struct{}{}, fallback.WithExpectedErrors()), declare)
+		r.call(namedError("mine"))
+		r.want("calls", "outcome="+want+" 1")
+	}
 }

@@ -10,10 +10,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/cache"
 	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
-	"github.com/resilience/resilience/fallback"
 	"github.com/resilience/resilience/retry"
 )
 
@@ -55,9 +53,6 @@ func newEventMeter(m *meter) *eventMeter {
 func (m *eventMeter) Observe(ctx context.Context, e resilience.Event) {
 	m.count(ctx, e)
 	m.countManualChange(ctx, e)
-	if e.Name == fallback.EventUsed || e.Name == cache.EventStale {
-		m.meter.noteHidden(ctx, e.Err)
-	}
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
 		attrs := append(convert(e.Attrs), m.meter.pipeline)
 		if e.Err != nil {

@@ -5,22 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"go.opentelemetry.io/otel"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/contrib/resilienceotel"
+	"github.com/resilience/resilience/resiliencehttp"
+	"github.com/resilience/resilience/standard"
 )
 
 func ExampleInstrument() {
-	pipeline := resilience.MustNew(
-		resilience.WithName("users"),
-		resilience.WithPolicies(circuit.New()),
-	)
-	users, stop, err := resilienceotel.Instrument(pipeline)
+	users, stop, err := resilienceotel.Instrument(standard.New("users", 2*time.Second))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -31,18 +29,24 @@ func ExampleInstrument() {
 	otel.SetMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
 
 	ctx := context.Background()
-	for range 8 {
-		_ = resilience.Do(ctx, func(context.Context) error { return errors.New("down") }, users)
-	}
+	_ = resilience.Do(ctx, func(context.Context) error { return errors.New("down") }, users)
 
 	var collected metricdata.ResourceMetrics
 	_ = reader.Collect(ctx, &collected)
 	for _, m := range collected.ScopeMetrics[0].Metrics {
-		if m.Name == "resilience.rejections" {
+		if m.Name == "resilience.calls" {
 			point := m.Data.(metricdata.Sum[int64]).DataPoints[0]
-			policy, _ := point.Attributes.Value("resilience.policy")
-			fmt.Println(point.Value, "rejected by", policy.AsString())
+			outcome, _ := point.Attributes.Value("resilience.outcome")
+			fmt.Println(point.Value, outcome.AsString())
 		}
 	}
-	// Output: 3 rejected by circuit
+	// Output: 1 failure
+}
+
+func ExampleWrapper() {
+	client := resiliencehttp.NewAdaptiveClient(
+		resiliencehttp.WithWrapper(resilienceotel.Wrapper(resilienceotel.WithName("outbound"))))
+
+	fmt.Println(client.Transport.(*resiliencehttp.Transport).Err())
+	// Output: <nil>
 }

@@ -67,12 +67,8 @@ func TestKeysAreSummedAndASharedPolicyCountsOnce(t *testing.T) {
 
 func TestCacheIsReported(t *testing.T) {
 	r := newRig(t)
-	provider := r.provider
-	names := cache.New[int, string](cache.WithName("users"), cache.WithStaleIfError(time.Hour), cache.WithWrapper(
-		func(p *resilience.Pipeline) (*resilience.Pipeline, error) {
-			instrumented, _, err := resilienceotel.Instrument(p, resilienceotel.WithMeterProvider(provider))
-			return instrumented, err
-		}))
+	names := cache.New[int, string](cache.WithName("users"), cache.WithStaleIfError(time.Hour),
+		cache.WithWrapper(resilienceotel.Wrapper(resilienceotel.WithMeterProvider(r.provider))))
 	for _, err := range []error{nil, errDown, resilience.Mark(errDown, resilience.Verdict{Outcome: resilience.Success, Retry: true})} {
 		_, _ = names.Get(t.Context(), 1, func(context.Context) (string, error) { return "Ada", err })
 	}

@@ -5,7 +5,6 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/contrib/resilienceotel"
 	"github.com/resilience/resilience/resiliencehttp"
 )
@@ -16,14 +15,8 @@ func TestHTTPClientIsNamedAndReportsTheStatus(t *testing.T) {
 	}))
 	defer server.Close()
 	r := newRig(t)
-	provider := r.provider
-
 	client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithWrapper(
-		func(hosts *resilience.Pipeline) (*resilience.Pipeline, error) {
-			named := resilience.MustNew(resilience.WithName("users"), resilience.WithPolicies(hosts))
-			instrumented, _, err := resilienceotel.Instrument(named, resilienceotel.WithMeterProvider(provider))
-			return instrumented, err
-		}))
+		resilienceotel.Wrapper(resilienceotel.WithName("users"), resilienceotel.WithMeterProvider(r.provider))))
 	resp, err := client.Get(server.URL)
 	if err != nil {
 		t.Fatal(err)

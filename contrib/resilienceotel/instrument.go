@@ -1,6 +1,7 @@
 package resilienceotel
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -17,10 +18,11 @@ const scopeName = "github.com/resilience/resilience/contrib/resilienceotel"
 
 type config struct {
 	provider metric.MeterProvider
+	name     string
 	err      error
 }
 
-// An Option configures [Instrument]. A nil Option does nothing.
+// An Option configures [Instrument] or [Wrapper]. A nil Option does nothing.
 type Option func(*config)
 
 // WithMeterProvider records metrics with p. The default is the global provider,
@@ -33,6 +35,10 @@ func WithMeterProvider(p metric.MeterProvider) Option {
 		c.provider = p
 	}
 }
+
+// WithName reports the pipeline under name, in place of its own. An HTTP client
+// needs it, since its pipeline has none.
+func WithName(name string) Option { return func(c *config) { c.name = name } }
 
 // Instrument returns a pipeline to use in place of p. It has p's name and
 // behaves as p does, and reports the calls that go through it.
@@ -55,7 +61,7 @@ func Instrument(p *resilience.Pipeline, opts ...Option) (instrumented *resilienc
 		return nil, func() {}, c.err
 	}
 
-	m := &meter{Meter: c.provider.Meter(scopeName), pipeline: keyPipeline.String(p.Name())}
+	m := &meter{Meter: c.provider.Meter(scopeName), pipeline: keyPipeline.String(cmp.Or(c.name, p.Name()))}
 	calls, events := newCallMeter(m), newEventMeter(m)
 	gauges := newGaugeMeter(m, p)
 	var registration metric.Registration
@@ -75,6 +81,16 @@ func Instrument(p *resilience.Pipeline, opts ...Option) (instrumented *resilienc
 	return resilience.MustNew(
 		resilience.WithName(p.Name()), resilience.WithObserver(events), resilience.WithPolicies(calls, p),
 	), stop, nil
+}
+
+// Wrapper returns [Instrument] in the form that the WithWrapper options of
+// resiliencehttp, resiliencegrpc, resilienceconfig and cache take. It never stops
+// reporting, so it is for clients and caches that last as long as the program.
+func Wrapper(opts ...Option) func(*resilience.Pipeline) (*resilience.Pipeline, error) {
+	return func(p *resilience.Pipeline) (*resilience.Pipeline, error) {
+		instrumented, _, err := Instrument(p, opts...)
+		return instrumented, err
+	}
 }
 
 // A meter makes the instruments of one pipeline, and collects their errors.

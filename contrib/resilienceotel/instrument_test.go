@@ -90,6 +90,9 @@ func TestBadArguments(t *testing.T) {
 		stop()
 		equal(t, "no pipeline", p == nil, true)
 		equal(t, "error", fmt.Sprint(err), tt.want)
+
+		_, err = resilienceotel.Wrapper(resilienceotel.WithMeterProvider(tt.provider))(tt.pipeline)
+		equal(t, "the wrapper's error", fmt.Sprint(err), tt.want)
 	}
 }
 
