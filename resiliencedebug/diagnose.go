@@ -47,6 +47,9 @@ func (v *pipelineView) diagnose(traffic *trafficReport, own *condition, keys []*
 		calls, span = traffic.last(buckets), window
 	}
 	v.Health, v.Summary = healthOf(calls), summarise(calls, span)
+	if v.Streams > 0 {
+		v.Summary += " That counts " + quantity(v.Streams, "open stream") + "."
+	}
 	if lately := traffic.last(2); v.Health.Troubled() && calls.bad() > 0 && lately.bad() == 0 && lately.calls[served] >= minBad {
 		v.Health, v.Summary = degraded, v.Summary+" The latest calls were all served."
 	}

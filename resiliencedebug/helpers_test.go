@@ -19,6 +19,7 @@ type (
 	pipeline struct {
 		Name, Health, Summary string
 		Since                 time.Time
+		Streams               int `json:"open_streams"`
 		Rehearsal             bool
 		Actions               []string
 		Errors                []struct {

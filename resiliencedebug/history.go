@@ -19,7 +19,7 @@ type history struct {
 	keys    keyLog
 }
 
-// Run implements [resilience.Policy].
+// Run implements [resilience.Policy]. It counts a stream when that ends.
 func (h *history) Run(ctx context.Context, next resilience.Next) resilience.Result {
 	returned := false
 	defer func() {
@@ -30,18 +30,36 @@ func (h *history) Run(ctx context.Context, next resilience.Next) resilience.Resu
 	r := next.Run(ctx)
 	returned = true
 
-	// Calls are counted by how the dependency fared, which a fallback does not change.
-	switch outcome := r.Verdict().Outcome; {
-	case outcome == resilience.Failure || r.Throttled():
-		h.traffic.addTrouble(failed, errorType(r.Err))
-	case outcome != resilience.Inconclusive:
+	stream := r.Flow()
+	if stream == nil {
+		h.count(r)
+		return r
+	}
+	h.traffic.streams.Add(1)
+	stream.OnEnd(func(end resilience.Result) resilience.Result {
+		if end.Kind() == resilience.KindInconclusive {
+			h.traffic.add(served) // its reader cancelled it, which is how a watch ends
+		} else {
+			h.count(end)
+		}
+		h.traffic.streams.Add(-1)
+		return end
+	})
+	return r
+}
+
+// count goes by how the dependency fared, which a fallback does not change.
+func (h *history) count(r resilience.Result) {
+	switch kind := r.Kind(); {
+	case kind == resilience.KindAnswer:
 		h.traffic.add(served)
+	case kind != resilience.KindInconclusive:
+		h.traffic.addTrouble(failed, errorType(r.Err))
 	case errors.Is(r.Err, context.Canceled) || r.Ran() && r.Err != nil && !isRejection(r.Err):
 		h.traffic.add(inconclusive)
 	default:
 		h.traffic.addTrouble(rejected, "")
 	}
-	return r
 }
 
 // isRejection reports whether the function's error is a rejection, from a call

@@ -31,7 +31,7 @@ func (in inspector) pipeline() pipelineView {
 	groups := in.groups()
 	v := pipelineView{
 		Name: clean(in.name), ID: in.handler.id(in.entry, "", nil),
-		Calls: chartOf(traffic), Errors: append([]errorCount{}, traffic.errors[:min(len(traffic.errors), listedErrors)]...),
+		Streams: traffic.streams, Calls: chartOf(traffic), Errors: append([]errorCount{}, traffic.errors[:min(len(traffic.errors), listedErrors)]...),
 		Policies: in.policies(groups[0]), Events: append([]eventView{}, in.history.events.report()...),
 	}
 	keys := in.rank(groups[1:])

@@ -132,14 +132,17 @@ func (fs fields) MarshalJSON() ([]byte, error) {
 // errorType names err and its causes, as in "*net.OpError › connection refused",
 // without using a message that could hold a secret.
 func errorType(err error) string {
-	const maxNames, maxDepth = 4, 32
+	const maxNames, maxErrors = 4, 32
 	var names []string
 	var innermost error
-	for depth := 0; !check.IsNil(err) && len(names) < maxNames && depth < maxDepth; depth++ {
-		if name := ownType(err); name != "" {
+	for todo, n := []error{err}, 0; len(todo) > 0 && len(names) < maxNames && n < maxErrors; n++ {
+		if err, todo = todo[0], todo[1:]; check.IsNil(err) {
+			continue
+		}
+		if name := ownType(err); name != "" && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
-		innermost, err = err, cause(err)
+		innermost, todo = err, slices.Concat(causes(err), todo)
 	}
 	if names == nil && innermost != nil {
 		names = append(names, fmt.Sprintf("%T", innermost))
@@ -174,16 +177,13 @@ func ownType(err error) string {
 	return ""
 }
 
-// cause returns what err wraps. Of several that is the last, since a sentinel
-// usually comes before the detail.
-func cause(err error) error {
+// causes returns what err wraps.
+func causes(err error) []error {
 	switch e := err.(type) { //nolint:errorlint // this is the walk
 	case interface{ Unwrap() error }:
-		return e.Unwrap()
+		return []error{e.Unwrap()}
 	case interface{ Unwrap() []error }:
-		if all := e.Unwrap(); len(all) > 0 {
-			return all[len(all)-1]
-		}
+		return e.Unwrap()
 	}
 	return nil
 }

@@ -11,12 +11,15 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unicode/utf8"
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/resiliencedebug"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
 )
 
 func TestErrorsAreShownByTypeOnly(t *testing.T) {
@@ -74,4 +77,12 @@ func FuzzTextStaysText(f *testing.F) {
 		return []int{strings.Count(page, "<"), strings.Count(page, `"`), strings.Count(page, "'")}
 	}
 	f.Fuzz(func(t *testing.T, text string) { testkit.Equal(t, "markup", markup(t, text), markup(t, "plain")) })
+}
+
+func TestATimeoutIsNamedOnceWhenTheFunctionReturnsItsCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, p := watch(t, timeout.New(time.Second))
+		call(t.Context(), 1, func(ctx context.Context) error { <-ctx.Done(); return context.Cause(ctx) }, p)
+		testkit.Equal(t, "type", first(t, h).Errors[0].Type, "timeout.exceeded")
+	})
 }

@@ -23,7 +23,7 @@ type ending int
 
 const (
 	served       ending = iota // the dependency answered, if only with an expected error
-	failed                     // it failed, timed out or said "not now"
+	failed                     // it failed, timed out, said "not now" or met contention
 	rejected                   // a policy did not let the call through
 	inconclusive               // the caller left, or the request could not be sent
 	endings
@@ -127,6 +127,7 @@ func (s spells) start(h health) time.Time {
 // no lock, unless it is the first of its bucket.
 type traffic struct {
 	current atomic.Pointer[bucket]
+	streams atomic.Int64 // that have started and not yet ended
 
 	mu     sync.Mutex
 	ring   [buckets]*bucket
@@ -190,11 +191,12 @@ type trafficReport struct {
 	tallies [buckets]tally // oldest first
 	errors  []errorCount   // commonest first
 	spells  spells
+	streams int64
 }
 
 func (t *traffic) report(now time.Time) *trafficReport {
 	first := slotOf(now) - buckets + 1
-	r := &trafficReport{start: time.Unix(0, first*int64(bucketWidth)).UTC()}
+	r := &trafficReport{start: time.Unix(0, first*int64(bucketWidth)).UTC(), streams: t.streams.Load()}
 	byType := make(map[string]int64)
 
 	t.mu.Lock()
@@ -216,5 +218,10 @@ func (t *traffic) report(now time.Time) *trafficReport {
 	return r
 }
 
-// last adds up the newest n buckets.
-func (r *trafficReport) last(n int) tally { return sum(r.tallies[buckets-n:]) }
+// last adds up the newest n buckets. Open streams count as served, or a few that
+// break among many that last would look like an outage.
+func (r *trafficReport) last(n int) tally {
+	t := sum(r.tallies[buckets-n:])
+	t.calls[served] += r.streams
+	return t
+}

@@ -25,6 +25,7 @@ type pipelineView struct {
 	Summary   string    `json:"summary"` // how its calls are faring
 	Actions   []string  `json:"actions"` // what is being done, the gravest first
 
+	Streams  int64        `json:"open_streams"`
 	Errors   []errorCount `json:"errors"`
 	Calls    chartView    `json:"calls"`
 	Policies []policyView `json:"policies"`
