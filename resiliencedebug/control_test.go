@@ -126,16 +126,18 @@ func TestBadControlsChangeNothingAndAreLogged(t *testing.T) {
 	testkit.Equal(t, "forced", breaker.Snapshot().Forced, false)
 }
 
-// shared describes itself as a fleet's breaker does.
-type shared struct{ *circuit.Breaker }
-
-func (shared) Describe() resilience.Description {
-	return resilience.Description{Kind: "circuit", State: []slog.Attr{slog.Bool("store_reachable", true)}}
+// shared is a breaker of a fleet.
+type shared struct {
+	*circuit.Breaker
+	reachable bool
 }
 
-func TestControlsThatReachTheFleetSaySo(t *testing.T) {
-	h, _, _ := controlled(t, circuit.New(), shared{circuit.New()})
-	testkit.Equal(t, "warnings", strings.Count(get(t, h, ""), ">in every process of the fleet<"), 1)
+func (s shared) StoreReachable() bool { return s.reachable }
+
+func TestControlsSayHowFarTheyReach(t *testing.T) {
+	h, _, _ := controlled(t, circuit.New(), shared{circuit.New(), true}, shared{circuit.New(), false})
+	page := get(t, h, "")
+	testkit.Equal(t, "warnings", []int{strings.Count(page, ">in every process of the fleet<"), strings.Count(page, ">in this process only")}, []int{1, 1})
 }
 
 func TestThePageIsReadOnlyByDefault(t *testing.T) {

@@ -41,29 +41,32 @@ const minBad = 3
 
 // diagnose answers the reader's three questions: is it in trouble, since when,
 // and what is being done. The keys come worst first.
-func (v *pipelineView) diagnose(traffic *trafficReport, own *condition, keys []*condition) {
-	calls, span := traffic.last(recentBuckets), recent
-	if calls.calls == (tally{}).calls { // it may just be called seldom
-		calls, span = traffic.last(buckets), window
-	}
+func (v *pipelineView) diagnose(in inspector, traffic *trafficReport, own *condition, keys []*condition) {
+	calls, span := traffic.latest()
 	v.Health, v.Summary = healthOf(calls), summarise(calls, span)
 	if v.Streams > 0 {
 		v.Summary += " That counts " + quantity(v.Streams, "open stream") + "."
 	}
-	if lately := traffic.last(2); v.Health.Troubled() && calls.bad() > 0 && lately.bad() == 0 && lately.calls[served] >= minBad {
-		v.Health, v.Summary = degraded, v.Summary+" The latest calls were all served."
+	if v.Health.Troubled() {
+		v.began(traffic.spells.start(max(v.Health, own.grave)))
 	}
-	callsTroubled := v.Health.Troubled()
 	v.Health, v.Rehearsal = max(v.Health, own.grave), own.rehearsal
-	if callsTroubled {
-		v.began(traffic.spells.start(v.Health))
-	}
 	v.began(own.since)
 	v.Actions = append([]string{}, own.notes...)
 	v.diagnoseKeys(keys)
-	if v.storeLost() {
+	if own.storeLost || slices.ContainsFunc(keys, func(c *condition) bool { return c.storeLost }) {
 		v.Health = max(v.Health, degraded)
 		v.Actions = append(v.Actions, "The fleet's store cannot be reached: this process decides alone.")
+	}
+
+	since := v.Since
+	if past := traffic.spells.past; !v.Health.Troubled() && in.now.Sub(past.until) < window {
+		since, v.Recovered = past.since, past.until
+		v.Actions = append(v.Actions, "Recovered after "+durationText(max(past.until.Sub(since).Round(time.Second), time.Second))+" of trouble.")
+	}
+	if !v.Rehearsal && in.history.rehearsal.explains(since, in.now) {
+		v.Rehearsal = true
+		v.Actions = append(v.Actions, "The trouble came from faults that a rehearsal injected.")
 	}
 
 	var done []string
@@ -109,16 +112,6 @@ func (v *pipelineView) diagnoseKeys(keys []*condition) {
 	}
 }
 
-// storeReachable is in the state of a policy that a fleet of processes shares.
-const storeReachable = "store_reachable"
-
-// storeLost looks only at the keys that are listed, since keys share their store.
-func (v *pipelineView) storeLost() bool {
-	lost := func(p policyView) bool { return slices.Contains(p.State, field{storeReachable, "false", true}) }
-	return slices.ContainsFunc(v.Policies, lost) ||
-		v.Keys != nil && slices.ContainsFunc(v.Keys.Listed, func(k keyView) bool { return slices.ContainsFunc(k.Policies, lost) })
-}
-
 // began moves Since back to t, if that is known and earlier.
 func (v *pipelineView) began(t time.Time) {
 	if !t.IsZero() && (v.Since.IsZero() || t.Before(v.Since)) {
@@ -151,22 +144,29 @@ func summarise(t tally, span time.Duration) string {
 		}
 		return fmt.Sprintf("%s in the last %s, all served.", quantity(total, "call"), period)
 	}
+	// The commonest ending takes up the rounding, so that the shares add up to 100.
+	var percents [endings]int64
+	commonest, rest := slices.Index(t.calls[:], slices.Max(t.calls[:])), int64(100)
+	for e, n := range t.calls {
+		percents[e] = (n*100 + total/2) / total
+		rest -= percents[e]
+	}
+	percents[commonest] += rest
 	var shares []string
 	for _, e := range []ending{failed, rejected, inconclusive, served} {
 		if n := t.calls[e]; n > 0 {
-			shares = append(shares, percent(n, total)+" "+e.String())
+			shares = append(shares, percent(percents[e], n == total)+" "+e.String())
 		}
 	}
 	return fmt.Sprintf("%s, of %s in the last %s.", strings.Join(shares, ", "), quantity(total, "call"), period)
 }
 
-// percent never rounds some to none or to all.
-func percent(n, total int64) string {
-	rounded := (n*100 + total/2) / total
+// percent writes a rounded share, but never some as none or as all.
+func percent(rounded int64, all bool) string {
 	switch {
 	case rounded == 0:
 		return "<1%"
-	case rounded == 100 && n < total:
+	case rounded == 100 && !all:
 		return ">99%"
 	}
 	return number(rounded) + "%"

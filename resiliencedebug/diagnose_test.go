@@ -3,7 +3,7 @@ package resiliencedebug_test
 import (
 	"context"
 	"database/sql"
-	"log/slog"
+	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,9 +14,11 @@ import (
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/fallback"
 	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/ratelimit"
 	"github.com/resilience/resilience/resiliencedebug"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
 )
 
 func failsAtFirst(ctx context.Context) error {
@@ -54,8 +56,13 @@ func TestDiagnosis(t *testing.T) {
 		"throttled":       {nil, mixed(0, 2, testkit.Return(resilience.Mark(resilience.ErrThrottled, resilience.Verdict{Outcome: resilience.Success}))), "failing|100% failed, of 2 calls in the last 30s.|No policy has reported stepping in."},
 		"seldom called":   {nil, then(mixed(0, 1, testkit.Fail), time.Minute, none), "failing|100% failed, of 1 call in the last 5m.|No policy has reported stepping in."},
 		"long ago":        {nil, then(mixed(0, 9, testkit.Fail), 5*time.Minute, none), "idle|No calls in the last 5m."},
-		"recovering": {nil, then(mixed(0, 15, testkit.Fail), 15*time.Second, mixed(5, 0, nil)),
-			"degraded|75% failed, 25% served, of 20 calls in the last 30s. The latest calls were all served.|No policy has reported stepping in."},
+		"recovered": {nil, then(mixed(0, 15, testkit.Fail), 15*time.Second, mixed(5, 0, nil)),
+			"healthy|5 calls in the last 15s, all served.|Recovered after 1s of trouble."},
+		"recovered, and seldom called": {nil, then(then(mixed(0, 15, testkit.Fail), time.Minute, mixed(1, 0, nil)), time.Minute, none),
+			"healthy|1 call in the last 2m, all served.|Recovered after 1s of trouble."},
+		"a lucky run": {nil, then(mixed(15, 15, testkit.Fail), 15*time.Second, mixed(5, 0, nil)),
+			"degraded|43% failed, 57% served, of 35 calls in the last 30s.|No policy has reported stepping in."},
+		"shares that round up": {nil, mixed(7, 1, testkit.Fail), "degraded|13% failed, 87% served, of 8 calls in the last 30s.|No policy has reported stepping in."},
 		"callers leave": {nil, func(ctx context.Context, p resilience.Policy) {
 			for range 3 {
 				ctx, cancel := context.WithCancel(ctx)
@@ -88,7 +95,7 @@ func TestDiagnosis(t *testing.T) {
 		"forced open":   {forced((*circuit.Breaker).ForceOpen), none, "failing|No calls in the last 5m.|Circuit forced open until it is reset: rejecting every call."},
 		"forced closed": {forced(func(b *circuit.Breaker) { _ = b.ForceClosedFor(time.Hour) }), none, "degraded|No calls in the last 5m.|Circuit forced closed for another 1h: every call goes through."},
 		"store down": {func() policies {
-			return policies{&stub{description: resilience.Description{State: []slog.Attr{slog.Bool("store_reachable", false)}}}}
+			return policies{shared{circuit.New(), false}}
 		}, none, "degraded|No calls in the last 5m.|The fleet's store cannot be reached: this process decides alone."},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -192,8 +199,111 @@ func TestARehearsalIsLabelled(t *testing.T) {
 		got := first(t, h)
 		testkit.Equal(t, "rehearsal", got.Rehearsal, true)
 		testkit.Equal(t, "actions", got.Actions, []string{"Chaos is on: faults are being injected on purpose.", "In the last 30s: injected 2 faults."})
+	})
+}
+
+func TestWhatARehearsalLeavesBehindIsLabelledUntilACallReallyFails(t *testing.T) {
+	for name, fault := range map[string]chaos.Option{"errors": chaos.WithErrors(1, testkit.ErrBoom), "latency": chaos.WithLatency(1, time.Hour)} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				faults := chaos.New(fault)
+				h, p := watch(t, timeout.New(time.Second), circuit.New(), faults)
+				faults.Enable(time.Minute)
+				call(t.Context(), 5, testkit.Succeed, p)
+				faults.Disable()
+				time.Sleep(10 * time.Second)
+				call(t.Context(), 5, testkit.Succeed, p) // the circuit is still open
+				wantText(t, get(t, h, ""), "in trouble, from a rehearsal", "db failing (rehearsal)", "faults that a rehearsal injected")
+
+				time.Sleep(time.Minute)
+				call(t.Context(), 1, testkit.Fail, p)
+				got := first(t, h)
+				testkit.Equal(t, "health and rehearsal", []any{got.Health, got.Rehearsal}, []any{"failing", false})
+			})
+		})
+	}
+}
+
+func TestAShortRecoveryIsInTheHeadlineAndStartsSinceAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, p := watch(t)
+		add(t, h, "other")
+		phase := func(seconds int, fn func(context.Context) error) {
+			for range seconds {
+				time.Sleep(time.Second)
+				call(t.Context(), 10, fn, p)
+			}
+		}
+		phase(61, testkit.Fail)
+		mended := time.Now()
+		phase(12, testkit.Succeed)
+		got := first(t, h)
+		testkit.Equal(t, "after the outage", []any{got.Health, got.Since, got.Recovered, got.Actions},
+			[]any{"healthy", time.Time{}, mended, []string{"Recovered after 1m of trouble."}})
+		wantText(t, get(t, h, ""), "<title>db recovered", "db recovered 12s ago</span></h1>")
+
+		relapse := time.Now().Add(time.Second)
+		phase(12, testkit.Fail)
+		got = first(t, h)
+		testkit.Equal(t, "after the relapse", []any{got.Health, got.Since, got.Recovered}, []any{"failing", relapse, time.Time{}})
+
+		phase(300, testkit.Succeed)
+		testkit.Equal(t, "recovered, long after", first(t, h).Recovered, time.Time{})
+	})
+}
+
+func TestHealthIsSteadyWhileProbesFail(t *testing.T) {
+	for name, mode := range map[string]circuit.Option{"classic": nil, "adaptive": circuit.WithAdaptive()} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				set := keyed.New(func(int) resilience.Policy { return circuit.New(mode) })
+				h, p := watch(t, set)
+				ctx := set.WithKey(t.Context(), 1)
+				call(ctx, 20, testkit.Fail, p)
+				expect := func(context.Context) error {
+					testkit.Equal(t, "the key's health", first(t, h).Keys.Listed[0].Health, "failing")
+					return testkit.ErrBoom
+				}
+				for range 3 {
+					time.Sleep(40 * time.Second)
+					_ = expect(ctx)         // waiting for a probe
+					call(ctx, 1, expect, p) // during one
+					_ = expect(ctx)         // and after it
+				}
+			})
+		})
+	}
+}
+
+func TestAForcedClosedCircuitNamesNoTimeToRetry(t *testing.T) {
+	breaker := circuit.New()
+	h, _ := watch(t, breaker)
+	_ = breaker.ForceClosedFor(time.Hour)
+	testkit.Equal(t, "retry_after", first(t, h).Policies[0].State["retry_after"], nil)
+}
+
+// A settingsFile is a policy as a registry's pipelines have one.
+type settingsFile struct {
+	*resilience.Pipeline
+	since time.Time
+	err   error
+}
+
+func (f *settingsFile) SettingsError() (time.Time, error) { return f.since, f.err }
+
+func TestARefusedSettingsFileIsShownOnceWhateverTheSearch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file := &settingsFile{resilience.MustNew(), time.Now(), errors.New("line 3: <timeout>\x00" + strings.Repeat("\nmore", 6))}
+		h, _ := watch(t, file)
+		add(t, h, "other", file)
 		time.Sleep(time.Minute)
-		testkit.Equal(t, "rehearsal when it has ended", first(t, h).Rehearsal, false)
+		wantText(t, get(t, h, "q=nothing"), "<title>Settings refused", "for <b>1m</b>, since 00:00:00", `line 3: &lt;timeout&gt;\x00`)
+		wantText(t, get(t, h, "format=json"), `"settings_errors":[{"since":"2000-01-01T00:00:00Z","cause":"line 3:`, `more\nand 2 more lines"}]`)
+
+		file.err = nil
+		if page := get(t, h, "") + get(t, h, "format=json"); strings.Contains(page, "line 3") || strings.Contains(page, "Settings refused") {
+			t.Error("the error is still shown")
+		}
 	})
 }
 

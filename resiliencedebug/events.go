@@ -66,6 +66,7 @@ func (l *eventLog) report() []eventView {
 // outside any keyed set have the empty key.
 type keyRecord struct {
 	opened      time.Time // when its circuit opened or was forced, or zero
+	probed      bool      // since it last opened, it has announced that it is half-open
 	first, last time.Time // of its latest run of warnings and errors
 	count       int64     // of the events in that run
 	event       string    // the name of the last of them
@@ -100,6 +101,9 @@ func (l *keyLog) add(e eventView) {
 		r.first, r.count = e.Last, 0
 	}
 	r.last, r.count, r.event = e.Last, r.count+1, e.Name
+	if e.Name == circuit.EventHalfOpen || e.Name == circuit.EventOpened || e.Name == circuit.EventTripped {
+		r.probed = e.Name == circuit.EventHalfOpen
+	}
 	if ofCircuit && r.opened.IsZero() {
 		r.opened = e.Last
 	}

@@ -18,6 +18,8 @@ type group struct {
 	keyed bool
 	set   *keyedSet // the one that has this key, or nil
 	nodes []node
+
+	refusal *settingsError // of a settings file; only in the pipeline's own group
 }
 
 // A keyedSet is where the walk met a keyed set.
@@ -48,6 +50,11 @@ func (e entry) groups() []*group {
 			all = append(all, here.group)
 		}
 		here.group.add(n)
+		if file, ok := n.Policy.(settingsReporter); ok && all[0].refusal == nil {
+			if since, err := file.SettingsError(); err != nil {
+				all[0].refusal = &settingsError{since.UTC(), cleanLines(err.Error())}
+			}
+		}
 		if _, ok := n.Policy.(resilience.KeyedComposite); ok {
 			here.set = &keyedSet{in: here.group}
 			if isPointer(n.Policy) {

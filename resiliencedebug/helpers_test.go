@@ -18,7 +18,7 @@ import (
 type (
 	pipeline struct {
 		Name, Health, Summary string
-		Since                 time.Time
+		Since, Recovered      time.Time
 		Streams               int `json:"open_streams"`
 		Rehearsal             bool
 		Actions               []string

@@ -4,24 +4,27 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
 )
 
 // A history is what a pipeline's calls and events leave behind. It is both the
 // outermost policy of that pipeline and its observer.
 type history struct {
-	traffic traffic
-	events  eventLog
-	keys    keyLog
+	traffic   traffic
+	events    eventLog
+	keys      keyLog
+	rehearsal rehearsal
 }
 
 // Run implements [resilience.Policy]. It counts a stream when that ends.
 func (h *history) Run(ctx context.Context, next resilience.Next) resilience.Result {
-	returned := false
+	faults, returned := h.rehearsal.faults.Load(), false
 	defer func() {
 		if !returned { // recovering would lose the panic's stack
 			h.traffic.addTrouble(failed, "panic")
@@ -32,7 +35,7 @@ func (h *history) Run(ctx context.Context, next resilience.Next) resilience.Resu
 
 	stream := r.Flow()
 	if stream == nil {
-		h.count(r)
+		h.count(r, faults)
 		return r
 	}
 	h.traffic.streams.Add(1)
@@ -40,7 +43,7 @@ func (h *history) Run(ctx context.Context, next resilience.Next) resilience.Resu
 		if end.Kind() == resilience.KindInconclusive {
 			h.traffic.add(served) // its reader cancelled it, which is how a watch ends
 		} else {
-			h.count(end)
+			h.count(end, faults)
 		}
 		h.traffic.streams.Add(-1)
 		return end
@@ -49,12 +52,13 @@ func (h *history) Run(ctx context.Context, next resilience.Next) resilience.Resu
 }
 
 // count goes by how the dependency fared, which a fallback does not change.
-func (h *history) count(r resilience.Result) {
+func (h *history) count(r resilience.Result, faultsBefore int64) {
 	switch kind := r.Kind(); {
 	case kind == resilience.KindAnswer:
 		h.traffic.add(served)
 	case kind != resilience.KindInconclusive:
 		h.traffic.addTrouble(failed, errorType(r.Err))
+		h.rehearsal.addFailure(faultsBefore)
 	case errors.Is(r.Err, context.Canceled) || r.Ran() && r.Err != nil && !isRejection(r.Err):
 		h.traffic.add(inconclusive)
 	default:
@@ -87,7 +91,10 @@ func (h *history) Observe(_ context.Context, e resilience.Event) {
 	}
 	h.events.add(v)
 	h.keys.add(v)
-	if !hasBool(attrs, "shadow", true) { // a shadow breaker rejects nothing
+	if e.Name == chaos.EventInjected {
+		h.rehearsal.addFault(now)
+	}
+	if !slices.ContainsFunc(attrs, slog.Bool("shadow", true).Equal) { // a shadow breaker rejects nothing
 		h.traffic.addEvent(e.Name)
 	}
 }

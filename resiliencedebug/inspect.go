@@ -23,22 +23,24 @@ type inspector struct {
 	handler *Handler
 	entry
 	now   time.Time
-	query string // in lower case
+	query string   // in lower case
+	keep  []string // keys that the reader has unfolded, to list even if they are not the worst
 }
 
 func (in inspector) pipeline() pipelineView {
 	traffic := in.history.traffic.report(in.now)
 	groups := in.groups()
+	own := in.examine(groups[0], in.history.keys.get(""))
 	v := pipelineView{
-		Name: clean(in.name), ID: in.handler.id(in.entry, "", nil),
+		Name: clean(in.name), ID: in.handler.id(in.entry, "", nil), refusal: own.refusal,
 		Streams: traffic.streams, Calls: chartOf(traffic), Errors: append([]errorCount{}, traffic.errors[:min(len(traffic.errors), listedErrors)]...),
-		Policies: in.policies(groups[0]), Events: append([]eventView{}, in.history.events.report()...),
+		Policies: in.policies(own), Events: append([]eventView{}, in.history.events.report()...),
 	}
 	keys := in.rank(groups[1:])
 	if len(keys) > 0 {
 		v.Keys = in.list(keys)
 	}
-	v.diagnose(traffic, in.examine(groups[0], in.history.keys.get("")), keys)
+	v.diagnose(in, traffic, own, keys)
 	return v
 }
 
@@ -71,32 +73,35 @@ func (in inspector) list(keys []*condition) *keysView {
 		if !contains(c.key, in.query) {
 			continue
 		}
-		if v.Matching++; v.Matching <= listedKeys {
+		kept := len(in.keep) > 0 && len(v.Listed) < 2*listedKeys && slices.Contains(in.keep, clean(c.key))
+		if v.Matching++; v.Matching <= listedKeys || kept {
 			v.Listed = append(v.Listed, keyView{
 				Key: clean(c.key), ID: in.handler.groupID(in.entry, c.group), Health: c.health, Since: c.since,
-				Summary: strings.Join(c.notes, " "), Policies: in.policies(c.group),
+				Summary: strings.Join(c.notes, " "), Policies: in.policies(c),
 			})
 		}
 	}
 	return v
 }
 
-func (in inspector) policies(g *group) []policyView {
+func (in inspector) policies(g *condition) []policyView {
 	views := make([]policyView, len(g.nodes))
 	for i, n := range g.nodes {
 		v := describe(n.policy)
 		if n.pipeline != nil && n.pipeline.Name() != in.name && !g.keyed {
 			v.Pipeline = clean(n.pipeline.Name())
 		}
-		if f := find(n.policy); f.status != "" {
+		if f := in.find(n.policy, g.record); f.status != "" {
 			v.Health, v.Status = f.health, f.status
+		}
+		if m, ok := n.policy.(fleetMember); ok {
+			v.Fleet, v.StoreLost = true, !m.StoreReachable()
 		}
 		if in.handler.audit != nil {
 			for _, c := range controlsOf(n.policy) {
 				v.Controls = append(v.Controls, c.action)
 			}
 			if v.Controls != nil {
-				v.Fleet = slices.ContainsFunc(v.State, func(f field) bool { return f.Name == storeReachable })
 				v.Target = in.handler.id(in.entry, g.key, n.policy)
 			}
 		}
@@ -125,6 +130,5 @@ func describe(p resilience.Policy) policyView {
 			state = append(state, slog.Int64(name, g.Value))
 		}
 	}
-	state = slices.DeleteFunc(append(state, d.State...), func(a slog.Attr) bool { return kind == "circuit" && a.Key == "forced" })
-	return policyView{Kind: clean(kind), Settings: fieldsOf(d.Settings), State: fieldsOf(state)}
+	return policyView{Kind: clean(kind), Settings: fieldsOf(d.Settings), State: fieldsOf(append(state, d.State...))}
 }

@@ -132,7 +132,7 @@ func TestAKeyThatHasJustRecoveredIsStillNamed(t *testing.T) {
 
 func TestALostStoreIsReportedOnceForAllKeys(t *testing.T) {
 	set := keyed.New(func(int) resilience.Policy {
-		return &stub{description: resilience.Description{State: []slog.Attr{slog.Bool("store_reachable", false)}}}
+		return shared{circuit.New(), false}
 	})
 	h, p := watch(t, set)
 	for key := range 3 {
@@ -200,4 +200,17 @@ func TestTheWorstKeyIsNamedWhenNoCircuitHasOpened(t *testing.T) {
 		wantText(t, got.Summary, "The worst key is b.")
 		testkit.Equal(t, "its summary", got.Keys.Listed[0].Summary, "6 events, the last being retry.giving_up.")
 	})
+}
+
+func TestAnUnfoldedKeyIsListedThoughItIsNotAmongTheWorst(t *testing.T) {
+	set := breakers[int]()
+	h, p := watch(t, set)
+	for key := range 90 {
+		call(set.WithKey(t.Context(), key), 1, testkit.Succeed, p)
+	}
+	listed := func(query string) []int {
+		page := get(t, h, query)
+		return []int{strings.Count(page, `data-key="`), strings.Count(page, `data-key="89"`)}
+	}
+	testkit.Equal(t, "keys, and the last", [][]int{listed(""), listed("keep=89&keep=0")}, [][]int{{20, 0}, {21, 1}})
 }

@@ -67,7 +67,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h *Handler) serveView(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
-	v := h.view(strings.ToValidUTF8(strings.TrimSpace(query.Get("q")), "\uFFFD"))
+	v := h.view(strings.ToValidUTF8(strings.TrimSpace(query.Get("q")), "\uFFFD"), query["keep"])
 	var body bytes.Buffer
 	var err error
 	switch query.Get("format") {

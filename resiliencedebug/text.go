@@ -22,6 +22,7 @@ import (
 
 const (
 	maxText      = 200 // characters
+	maxLines     = 5
 	maxFields    = 32
 	keySeparator = " / " // between the keys of nested sets
 )
@@ -44,6 +45,18 @@ func clean(s string) string {
 		s = s[size:]
 	}
 	return b.String()
+}
+
+// cleanLines is clean for the first few lines of s.
+func cleanLines(s string) string {
+	lines := strings.Split(s, "\n")
+	if more := len(lines) - maxLines; more > 0 {
+		lines = append(lines[:maxLines], "and "+quantity(more, "more line"))
+	}
+	for i := range lines {
+		lines[i] = clean(lines[i])
+	}
+	return strings.Join(lines, "\n")
 }
 
 // valueText is v as a log would show it, except that an error shows only its type.
@@ -78,10 +91,6 @@ func durationText(d time.Duration) string {
 		unit = time.Second
 	}
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.Round(unit).String())
-}
-
-func hasBool(attrs []slog.Attr, key string, value bool) bool {
-	return slices.ContainsFunc(attrs, slog.Bool(key, value).Equal)
 }
 
 // A field is a named value, as text.

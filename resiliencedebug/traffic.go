@@ -60,11 +60,12 @@ func sum(tallies []tally) (all tally) {
 
 // A bucket is one bar of the chart. traffic.mu guards all but slot and calls.
 type bucket struct {
-	slot     int64 // its start, in bucket widths since 1970
-	calls    [endings]atomic.Int64
-	actions  [len(actions)]int64
-	errors   map[string]int64
-	firstBad time.Time // of its first failure, rejection or retry
+	slot    int64 // its start, in bucket widths since 1970
+	calls   [endings]atomic.Int64
+	actions [len(actions)]int64
+	errors  map[string]int64
+
+	firstBad, lastBad time.Time // of its failures, rejections and retries
 }
 
 func (b *bucket) tally() tally {
@@ -76,52 +77,11 @@ func (b *bucket) tally() tally {
 }
 
 func (b *bucket) markBad() {
-	if b.firstBad.IsZero() {
-		b.firstBad = time.Now().UTC()
-	}
+	b.lastBad = time.Now().UTC()
+	b.firstBad = cmp.Or(b.firstBad, b.lastBad)
 }
 
 func slotOf(t time.Time) int64 { return t.UnixNano() / int64(bucketWidth) }
-
-// A spell is a run of bad buckets. It remembers when trouble began after the
-// chart has forgotten.
-type spell struct {
-	since time.Time // zero if there is none
-	last  int64     // the slot of its latest bad bucket
-}
-
-// after returns s once b is counted. A spell is ended by good calls, or by no
-// calls for the whole window: a dependency that is seldom called is still down
-// between calls.
-func (s spell) after(b *bucket, bad bool) spell {
-	gap := b.slot - s.last
-	if gap > buckets || !bad && gap > recentBuckets {
-		s = spell{}
-	}
-	if bad {
-		s = spell{cmp.Or(s.since, b.firstBad), b.slot}
-	}
-	return s
-}
-
-type spells struct{ degraded, failing spell }
-
-func (s spells) after(b *bucket) spells {
-	if b == nil {
-		return s
-	}
-	t := b.tally()
-	return spells{s.degraded.after(b, t.someBad() || t.oftenRetried()), s.failing.after(b, t.mostlyBad())}
-}
-
-// start returns when trouble of that gravity began. An outage includes the
-// decline that led to it, but not errors that had long been the norm.
-func (s spells) start(h health) time.Time {
-	if h == failing && s.failing.since.Sub(s.degraded.since) > window {
-		return s.failing.since
-	}
-	return s.degraded.since
-}
 
 // traffic counts a pipeline's calls over the window. A call that goes well takes
 // no lock, unless it is the first of its bucket.
@@ -218,10 +178,19 @@ func (t *traffic) report(now time.Time) *trafficReport {
 	return r
 }
 
-// last adds up the newest n buckets. Open streams count as served, or a few that
-// break among many that last would look like an outage.
-func (r *trafficReport) last(n int) tally {
-	t := sum(r.tallies[buckets-n:])
-	t.calls[served] += r.streams
-	return t
+// latest adds up the calls by which health is judged, and says how far back they
+// go. They start after the latest recovery. Open streams count as served, or a few
+// that break among many that last would look like an outage.
+func (r *trafficReport) latest() (calls tally, span time.Duration) {
+	sinceRecovery := slotOf(r.start) + buckets - 1 - slotOf(r.spells.past.until)
+	for _, n := range []int64{recentBuckets, buckets} { // it may just be called seldom
+		if sinceRecovery > 0 {
+			n = min(n, sinceRecovery)
+		}
+		calls, span = sum(r.tallies[buckets-n:]), time.Duration(n)*bucketWidth
+		if calls.calls[served] += r.streams; calls.calls != (tally{}).calls {
+			break
+		}
+	}
+	return calls, span
 }

@@ -15,12 +15,21 @@ type view struct {
 	Controls  bool           `json:"controls"`
 	Query     string         `json:"query,omitempty"`
 	Pipelines []pipelineView `json:"pipelines"` // the worst first
+
+	SettingsErrors []settingsError `json:"settings_errors,omitempty"` // one for each file
+}
+
+// A settingsError says why the latest version of a settings file was refused.
+type settingsError struct {
+	Since time.Time `json:"since"`
+	Cause string    `json:"cause"`
 }
 
 type pipelineView struct {
 	Name      string    `json:"name"`
 	Health    health    `json:"health"`
 	Since     time.Time `json:"since,omitzero"`
+	Recovered time.Time `json:"recovered,omitzero"` // when its trouble ended, if that was lately
 	Rehearsal bool      `json:"rehearsal"`
 	Summary   string    `json:"summary"` // how its calls are faring
 	Actions   []string  `json:"actions"` // what is being done, the gravest first
@@ -32,7 +41,8 @@ type pipelineView struct {
 	Keys     *keysView    `json:"keys,omitempty"`
 	Events   []eventView  `json:"events"`
 
-	ID string `json:"-"`
+	ID      string `json:"-"`
+	refusal *settingsError
 }
 
 type errorCount struct {
@@ -41,15 +51,16 @@ type errorCount struct {
 }
 
 type policyView struct {
-	Kind     string   `json:"kind"`
-	Pipeline string   `json:"pipeline,omitempty"` // the named one that it is nested in
-	Health   health   `json:"health,omitzero"`
-	Status   string   `json:"status,omitempty"` // a word or two, such as "forced open"
-	Settings fields   `json:"settings"`
-	State    fields   `json:"state"`
-	Target   string   `json:"target,omitempty"`   // names the policy to a control
-	Controls []string `json:"controls,omitempty"` // the actions that it takes
-	Fleet    bool     `json:"fleet,omitempty"`    // its controls act on other processes too
+	Kind      string   `json:"kind"`
+	Pipeline  string   `json:"pipeline,omitempty"` // the named one that it is nested in
+	Health    health   `json:"health,omitzero"`
+	Status    string   `json:"status,omitempty"` // a word or two, such as "forced open"
+	Settings  fields   `json:"settings"`
+	State     fields   `json:"state"`
+	Target    string   `json:"target,omitempty"`     // names the policy to a control
+	Controls  []string `json:"controls,omitempty"`   // the actions that it takes
+	Fleet     bool     `json:"fleet,omitempty"`      // it is shared with other processes
+	StoreLost bool     `json:"store_lost,omitempty"` // but cannot reach them now
 }
 
 type keysView struct {
@@ -105,26 +116,41 @@ func (v *view) Troubled() []pipelineView {
 	return slices.DeleteFunc(slices.Clone(v.Pipelines), func(p pipelineView) bool { return !p.Health.Troubled() })
 }
 
-func (h *Handler) view(query string) *view {
+// Recovered returns the pipelines that needed attention a short while ago.
+func (v *view) Recovered() []pipelineView {
+	return slices.DeleteFunc(slices.Clone(v.Pipelines), func(p pipelineView) bool { return p.Recovered.IsZero() })
+}
+
+// OnlyRehearsing reports whether none of the trouble is real.
+func (v *view) OnlyRehearsing() bool {
+	return !slices.ContainsFunc(v.Troubled(), func(p pipelineView) bool { return !p.Rehearsal })
+}
+
+func (h *Handler) view(query string, keep []string) *view {
 	v := &view{Time: time.Now().UTC(), Controls: h.audit != nil, Query: query, Pipelines: []pipelineView{}}
 	query = strings.ToLower(query)
 	for _, e := range h.all() {
-		in := inspector{handler: h, entry: e, now: v.Time, query: query}
+		in := inspector{handler: h, entry: e, now: v.Time, query: query, keep: keep[:min(len(keep), listedKeys)]}
 		if contains(e.name, query) {
 			in.query = "" // all its keys match
 		}
-		if p := in.pipeline(); in.query == "" || p.Keys != nil && p.Keys.Matching > 0 {
+		p := in.pipeline()
+		if in.query == "" || p.Keys != nil && p.Keys.Matching > 0 {
 			v.Pipelines = append(v.Pipelines, p)
 		}
+		if p.refusal != nil && !slices.Contains(v.SettingsErrors, *p.refusal) {
+			v.SettingsErrors = append(v.SettingsErrors, *p.refusal)
+		}
 	}
+	slices.SortFunc(v.SettingsErrors, func(a, b settingsError) int { return a.Since.Compare(b.Since) })
 	slices.SortFunc(v.Pipelines, func(a, b pipelineView) int {
-		if a.Health == b.Health && a.Rehearsal != b.Rehearsal { // real trouble comes first
+		if a.Health == b.Health && a.Health.Troubled() && a.Rehearsal != b.Rehearsal { // real trouble comes first
 			if a.Rehearsal {
 				return 1
 			}
 			return -1
 		}
-		return cmp.Or(cmp.Compare(b.Health, a.Health), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(b.Health, a.Health), b.Recovered.Compare(a.Recovered), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	})
 	return v
 }
