@@ -71,7 +71,9 @@ func (m *machine) snapshot(now time.Time) Snapshot {
 		Calls: t.calls, Failures: t.failures, SlowCalls: t.slow,
 		FailureRate: t.failureRate(), SlowCallRate: t.slowRate(),
 	}
-	s.RetryAfter, _ = m.blocked(now)
+	if wait, blocked := m.blocked(now); blocked {
+		s.RetryAfter = wait
+	}
 	if c, ok := m.mode.(*classic); ok {
 		if s.Probes, s.ProbeSuccesses = c.probing(now), c.successes; s.State == HalfOpen {
 			s.RetryAfter = 0 // a probe's result, not the clock, will decide
