@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/circuit"
 )
 
@@ -16,6 +17,9 @@ type (
 	circuitDetails  interface {
 		Shadow() bool
 		ForcedFor() time.Duration
+	}
+	balancer interface {
+		Snapshot() []balance.EndpointSnapshot
 	}
 	fleetMember      interface{ StoreReachable() bool }
 	settingsReporter interface {
@@ -82,6 +86,15 @@ func (in inspector) findInCircuit(b circuitReporter, s circuit.Snapshot, record 
 	return finding{health: failing, status: "open", note: "Circuit open: rejecting calls, next probe in " + durationText(s.RetryAfter.Round(time.Second)) + "."}
 }
 
+var endpointNotes = map[balance.State]string{
+	balance.Failing:  "Endpoint failing: calls go to others where they can.",
+	balance.SetAside: "Endpoint set aside for now: calls go to others where they can.",
+}
+
+// unusedShare is what an endpoint's share fades to a few minutes after its last
+// attempt. Its state is then old news, as with a standby that once failed.
+const unusedShare = 1e-9
+
 // A condition sums up the findings of a group's policies.
 type condition struct {
 	*group
@@ -119,6 +132,9 @@ func (in inspector) examine(g *group, record keyRecord) *condition {
 		if !slices.Contains(c.notes, f.note) {
 			c.notes = append(c.notes, f.note)
 		}
+	}
+	if note := endpointNotes[g.endpoint.State]; note != "" && !c.grave.Troubled() && g.endpoint.Share > unusedShare {
+		c.health, c.grave, c.notes, c.since = degraded, degraded, []string{note}, record.first
 	}
 	if g.keyed && c.notes == nil {
 		if c.setbacks = int64(failures); failures > 0 {

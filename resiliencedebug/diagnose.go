@@ -102,10 +102,10 @@ func (v *pipelineView) diagnoseKeys(keys []*condition) {
 		}
 	}
 	if grave == 0 && v.Health.Troubled() && len(keys) > 0 && keys[0].setbacks > 0 {
-		v.Summary += " The worst key is " + clean(keys[0].key) + "."
+		v.Summary += " The worst " + v.Keys.Noun() + " is " + clean(keys[0].key) + "."
 	}
 	if grave > named {
-		v.Actions = append(v.Actions, fmt.Sprintf("And %s in trouble.", quantity(grave-named, "more key")))
+		v.Actions = append(v.Actions, fmt.Sprintf("And %s in trouble.", quantity(grave-named, "more "+v.Keys.Noun())))
 	}
 	if down > 0 && down == len(keys) {
 		v.Health = failing

@@ -9,23 +9,26 @@ import (
 	"strings"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 )
 
 // A group is the policies of one key, or those of a pipeline that are outside
-// any keyed set.
+// any keyed set. A balancer is a keyed set whose keys are its endpoints.
 type group struct {
 	key   string // not yet cleaned
 	keyed bool
 	set   *keyedSet // the one that has this key, or nil
 	nodes []node
 
-	refusal *settingsError // of a settings file; only in the pipeline's own group
+	endpoint balance.EndpointSnapshot // zero if the key is not one
+	refusal  *settingsError           // of a settings file; only in the pipeline's own group
 }
 
 // A keyedSet is where the walk met a keyed set.
 type keyedSet struct {
-	in     *group
-	shared bool // other groups list it too
+	in        *group
+	shared    bool                       // other groups list it too
+	endpoints []balance.EndpointSnapshot // of a balancer: those that the walk has yet to reach
 }
 
 type node struct {
@@ -48,6 +51,9 @@ func (e entry) groups() []*group {
 		if outer.set != nil {
 			here.group = &group{key: valueText(n.Keys[len(n.Keys)-1]), keyed: true, set: outer.set, nodes: make([]node, 0, 4)}
 			all = append(all, here.group)
+			if i := slices.IndexFunc(outer.set.endpoints, func(e balance.EndpointSnapshot) bool { return e.Label == here.group.key }); i >= 0 {
+				here.group.endpoint, outer.set.endpoints = outer.set.endpoints[i], outer.set.endpoints[i+1:]
+			}
 		}
 		here.group.add(n)
 		if file, ok := n.Policy.(settingsReporter); ok && all[0].refusal == nil {
@@ -57,6 +63,9 @@ func (e entry) groups() []*group {
 		}
 		if _, ok := n.Policy.(resilience.KeyedComposite); ok {
 			here.set = &keyedSet{in: here.group}
+			if b, ok := n.Policy.(balancer); ok && !n.Repeat {
+				here.set.endpoints = b.Snapshot()
+			}
 			if isPointer(n.Policy) {
 				first := cmp.Or(sets[n.Policy], here.set)
 				first.shared = first.shared || first.in != here.group

@@ -46,6 +46,12 @@ type (
 		Key, Health, Summary string
 		Since                time.Time
 		Policies             []policy
+		Endpoint             struct {
+			State       string
+			Share       float64
+			Latency     time.Duration `json:"latency_ns"`
+			FailureRate float64       `json:"failure_rate"`
+		}
 	}
 	event struct {
 		Name, Key, Message string

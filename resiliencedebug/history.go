@@ -77,8 +77,10 @@ func isRejection(err error) bool {
 func (h *history) Observe(_ context.Context, e resilience.Event) {
 	var keys []string
 	var attrs []slog.Attr
+	atEndpoint := false
 	for _, a := range e.Attrs {
-		if a.Key == "key" {
+		atEndpoint = atEndpoint || a.Key == "endpoint"
+		if a.Key == "key" || a.Key == "endpoint" {
 			keys = append(keys, valueText(a.Value))
 		} else {
 			attrs = append(attrs, a)
@@ -87,14 +89,15 @@ func (h *history) Observe(_ context.Context, e resilience.Event) {
 	now := time.Now().UTC()
 	v := eventView{
 		Name: clean(e.Name), Level: e.Level, Message: clean(e.Message), Key: clean(strings.Join(keys, keySeparator)),
-		Error: errorType(e.Err), Attrs: fieldsOf(attrs), Count: 1, First: now, Last: now,
+		Error: errorType(e.Err), Attrs: fieldsOf(attrs), Count: 1, First: now, Last: now, AtEndpoint: atEndpoint,
 	}
 	h.events.add(v)
 	h.keys.add(v)
 	if e.Name == chaos.EventInjected {
 		h.rehearsal.addFault(now)
 	}
-	if !slices.ContainsFunc(attrs, slog.Bool("shadow", true).Equal) { // a shadow breaker rejects nothing
+	// A shadow breaker rejects nothing, and an endpoint's only sends the call elsewhere.
+	if e.Name != circuit.EventRejected || !atEndpoint && !slices.ContainsFunc(attrs, slog.Bool("shadow", true).Equal) {
 		h.traffic.addEvent(e.Name)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
 )
@@ -59,7 +60,11 @@ func (in inspector) rank(groups []*group) []*condition {
 		keys[i] = in.examine(g, record)
 	}
 	slices.SortFunc(keys, func(a, b *condition) int {
-		return cmp.Or(int(b.health-a.health), int(b.grave-a.grave), cmp.Compare(b.setbacks, a.setbacks), strings.Compare(a.key, b.key))
+		worse := cmp.Or(int(b.health-a.health), int(b.grave-a.grave), cmp.Compare(b.setbacks, a.setbacks))
+		if len(keys) > listedKeys { // a list that is shown whole would only be shuffled by these
+			worse = cmp.Or(worse, cmp.Compare(b.endpoint.FailureRate, a.endpoint.FailureRate), cmp.Compare(b.endpoint.Latency, a.endpoint.Latency))
+		}
+		return cmp.Or(worse, strings.Compare(a.key, b.key))
 	})
 	return keys
 }
@@ -70,6 +75,9 @@ func (in inspector) list(keys []*condition) *keysView {
 		if c.health.Troubled() {
 			v.Troubled++
 		}
+		if c.endpoint.State != "" {
+			v.Endpoints++
+		}
 		if !contains(c.key, in.query) {
 			continue
 		}
@@ -77,7 +85,7 @@ func (in inspector) list(keys []*condition) *keysView {
 		if v.Matching++; v.Matching <= listedKeys || kept {
 			v.Listed = append(v.Listed, keyView{
 				Key: clean(c.key), ID: in.handler.groupID(in.entry, c.group), Health: c.health, Since: c.since,
-				Summary: strings.Join(c.notes, " "), Policies: in.policies(c),
+				Summary: strings.Join(c.notes, " "), Policies: in.policies(c), Endpoint: endpointView(c.endpoint),
 			})
 		}
 	}
@@ -120,7 +128,7 @@ func describe(p resilience.Policy) policyView {
 	var state []slog.Attr
 	if reporter, ok := p.(resilience.GaugeReporter); ok {
 		for _, g := range reporter.Gauges() {
-			if g.Name == circuit.GaugeState || g.Name == chaos.GaugeEnabled { // the status says it better
+			if g.Name == circuit.GaugeState || g.Name == chaos.GaugeEnabled || g.Name == balance.GaugeEndpoints { // shown in other ways
 				continue
 			}
 			name := strings.TrimPrefix(g.Name, kind+".")

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"html/template"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -27,6 +28,8 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 	"number":   number[int64],
 	"quantity": quantity[int],
 	"count":    number[int],
+	"duration": durationText,
+	"percent":  func(share float64) string { return strconv.FormatFloat(share*100, 'f', 1, 64) + "%" },
 	"words":    func(s string) string { return strings.ReplaceAll(s, "_", " ") },
 	"ago":      func(t time.Time) string { return durationText(max(time.Since(t), 0).Truncate(time.Second)) },
 	"clock":    func(t time.Time) string { return t.Format(time.TimeOnly) },

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/resilience/resilience/balance"
 )
 
 // A view is all that the page shows. The template and the JSON are both made
@@ -64,10 +66,11 @@ type policyView struct {
 }
 
 type keysView struct {
-	Total    int       `json:"total"`
-	Troubled int       `json:"troubled"`
-	Matching int       `json:"matching"`
-	Listed   []keyView `json:"listed"` // the worst that match the query
+	Total     int       `json:"total"`
+	Troubled  int       `json:"troubled"`
+	Matching  int       `json:"matching"`
+	Endpoints int       `json:"endpoints,omitempty"` // how many of Total are a balancer's
+	Listed    []keyView `json:"listed"`              // the worst that match the query
 }
 
 type keyView struct {
@@ -76,8 +79,27 @@ type keyView struct {
 	Since    time.Time    `json:"since,omitzero"`
 	Summary  string       `json:"summary,omitempty"`
 	Policies []policyView `json:"policies"`
+	Endpoint endpointView `json:"endpoint,omitzero"`
 
 	ID string `json:"-"`
+}
+
+// An endpointView is a [balance.EndpointSnapshot], with names for JSON.
+type endpointView struct {
+	Label       string        `json:"-"`
+	State       balance.State `json:"state"`
+	Share       float64       `json:"share"`
+	Latency     time.Duration `json:"latency_ns"`
+	FailureRate float64       `json:"failure_rate"`
+	InFlight    int           `json:"in_flight"`
+}
+
+// Noun is what the page calls one of the keys.
+func (k *keysView) Noun() string {
+	if k.Endpoints == k.Total {
+		return "endpoint"
+	}
+	return "key"
 }
 
 // An eventView is an event, or a run of like ones with the attributes of the last.
@@ -91,6 +113,8 @@ type eventView struct {
 	Count   int64      `json:"count"`
 	First   time.Time  `json:"first"`
 	Last    time.Time  `json:"last"`
+
+	AtEndpoint bool `json:"-"` // Key ends with the label of one
 }
 
 // A health is higher the more it needs attention.

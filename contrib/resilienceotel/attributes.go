@@ -23,6 +23,7 @@ const (
 	keyShadow    attribute.Key = prefix + "shadow"
 	keyEvent     attribute.Key = prefix + "event"
 	keyGauge     attribute.Key = prefix + "gauge"
+	keyEndpoint  attribute.Key = prefix + "endpoint"
 	keyErrorType attribute.Key = "error.type"
 )
 

@@ -14,6 +14,7 @@
 //	resilience.events               all other events, manual changes too, by name and reason
 //	resilience.circuit.state        breakers in each state
 //	resilience.bulkhead.in_flight   and likewise each gauge of a built-in policy
+//	resilience.balance.share        by endpoint, as are .latency and .failure_rate
 //	resilience.gauge                the gauges of other policies, by name
 //
 // A stream is counted when it ends, and its duration is the time to its first item.

@@ -75,6 +75,8 @@ func (m *eventMeter) count(ctx context.Context, e resilience.Event) {
 	switch state, transition := stateAfter[e.Name]; {
 	case e.Name == retry.EventScheduled:
 		counter, attrs = m.retries, nil
+	case ofEndpointCircuit(e):
+		attrs = append(attrs, keyEvent.String(name))
 	case rejection:
 		counter, attrs = m.rejections, append(attrs, keyPolicy.String(policy))
 	case transition:
@@ -88,12 +90,19 @@ func (m *eventMeter) count(ctx context.Context, e resilience.Event) {
 // countManualChange keeps the transitions in step with the breaker's state.
 func (m *eventMeter) countManualChange(ctx context.Context, e resilience.Event) {
 	change, ok := manualChanges[e.Name]
-	if !ok {
+	if !ok || ofEndpointCircuit(e) {
 		return
 	}
 	if from, _ := find(e.Attrs, "from"); from.String() != change.to.String() {
 		m.transitions.Add(ctx, 1, m.meter.with(append(labels(e, change.reason), keyState.String(change.to.String()))...))
 	}
+}
+
+// ofEndpointCircuit reports whether e is from the breaker of one of a balancer's
+// endpoints. That sends calls elsewhere, so it must not pass for the pipeline's.
+func ofEndpointCircuit(e resilience.Event) bool {
+	_, ok := find(e.Attrs, "endpoint")
+	return ok && strings.HasPrefix(e.Name, "circuit.")
 }
 
 // labels returns the attributes that every counter of events shares.

@@ -3,11 +3,13 @@ package resilienceotel
 import (
 	"context"
 	"errors"
+	"math"
 	"strings"
 
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/cache"
 	"github.com/resilience/resilience/chaos"
@@ -36,6 +38,7 @@ var gaugeInstruments = []struct{ name, unit, description string }{
 	{cache.GaugeStaleEntries, "{entry}", "Cached values whose latest fetch failed."},
 	{cache.GaugeFetching, "{key}", "Keys that are being fetched."},
 	{chaos.GaugeEnabled, "{injector}", "Fault injectors that are on."},
+	{balance.GaugeEndpoints, "{endpoint}", "Endpoints in each state."},
 	{otherGauges, "{item}", "Gauges of other policies."},
 }
 
@@ -45,11 +48,12 @@ type gaugeMeter struct {
 	meter       *meter
 	root        resilience.Policy
 	instruments map[string]metric.Int64ObservableUpDownCounter
+	endpoints   endpointGauges
 	kinds       vocabulary
 }
 
 func newGaugeMeter(m *meter, root resilience.Policy) *gaugeMeter {
-	g := &gaugeMeter{meter: m, root: root, instruments: make(map[string]metric.Int64ObservableUpDownCounter)}
+	g := &gaugeMeter{meter: m, root: root, endpoints: newEndpointGauges(m), instruments: make(map[string]metric.Int64ObservableUpDownCounter)}
 	for _, i := range gaugeInstruments {
 		instrument, err := m.Int64ObservableUpDownCounter(prefix+i.name, metric.WithUnit(i.unit), metric.WithDescription(i.description))
 		g.instruments[i.name], m.err = instrument, errors.Join(m.err, err)
@@ -58,7 +62,7 @@ func newGaugeMeter(m *meter, root resilience.Policy) *gaugeMeter {
 }
 
 func (g *gaugeMeter) register() (metric.Registration, error) {
-	var all []metric.Observable
+	all := []metric.Observable{g.endpoints.share, g.endpoints.latency, g.endpoints.failureRate}
 	for _, instrument := range g.instruments {
 		all = append(all, instrument)
 	}
@@ -68,12 +72,23 @@ func (g *gaugeMeter) register() (metric.Registration, error) {
 func (g *gaugeMeter) observe(_ context.Context, o metric.Observer) error {
 	type kind struct{ instrument, name, attrs string }
 	sums := make(map[kind]resilience.Gauge)
+	var endpoints []balance.EndpointSnapshot
+	balancerDepth := math.MaxInt // of the one that the walk is inside
 	for node := range resilience.Walk(g.root) {
+		if node.Depth <= balancerDepth {
+			balancerDepth = math.MaxInt
+		}
+		if b, ok := node.Policy.(balancer); ok && !node.Repeat {
+			endpoints, balancerDepth = append(endpoints, b.Snapshot()...), min(balancerDepth, node.Depth)
+		}
 		r, ok := node.Policy.(resilience.GaugeReporter)
 		if !ok || node.Repeat {
 			continue
 		}
 		for _, gauge := range r.Gauges() {
+			if gauge.Name == circuit.GaugeState && node.Depth > balancerDepth {
+				continue // an endpoint's open circuit does not cut the dependency off
+			}
 			k := kind{instrument: g.instrumentFor(node.Policy, gauge.Name), name: gauge.Name}
 			for _, a := range gauge.Attrs {
 				k.attrs += a.Key + "=" + a.Value.Resolve().String() + ","
@@ -85,6 +100,7 @@ func (g *gaugeMeter) observe(_ context.Context, o metric.Observer) error {
 			sums[k] = gauge
 		}
 	}
+	g.endpoints.observe(g.meter, o, endpoints)
 	for k, gauge := range sums {
 		attrs := convert(gauge.Attrs)
 		if k.instrument == otherGauges {

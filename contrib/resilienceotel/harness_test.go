@@ -69,6 +69,10 @@ func (r *rig) series(name string) (lines []string) {
 				for _, p := range data.DataPoints {
 					lines = append(lines, fmt.Sprint(r.labels(p.Attributes), p.Value))
 				}
+			case metricdata.Gauge[float64]:
+				for _, p := range data.DataPoints {
+					lines = append(lines, fmt.Sprintf("%s%.2f", r.labels(p.Attributes), p.Value))
+				}
 			case metricdata.Histogram[float64]:
 				for _, p := range data.DataPoints {
 					lines = append(lines, fmt.Sprintf("%s%d in %v%s", r.labels(p.Attributes), p.Count, p.Sum, m.Unit))

@@ -106,6 +106,12 @@ func (m *meter) counter(name, unit, description string) metric.Int64Counter {
 	return c
 }
 
+func (m *meter) gauge(name, unit, description string) metric.Float64ObservableGauge {
+	g, err := m.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+	m.err = errors.Join(m.err, err)
+	return g
+}
+
 func (m *meter) with(attrs ...attribute.KeyValue) metric.MeasurementOption {
 	return metric.WithAttributeSet(attribute.NewSet(append(attrs, m.pipeline)...))
 }

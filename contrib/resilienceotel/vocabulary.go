@@ -17,10 +17,10 @@ const (
 
 // ownNames are how this library's events, gauges and error types begin.
 var ownNames = map[string]bool{
-	"bulkhead": true, "cache": true, "chaos": true, "circuit": true, "config": true, "fallback": true,
-	"fleet": true, "grpc": true, "hedge": true, "keyed": true, "ratelimit": true, "resilience": true,
-	"resiliencegrpc": true, "resiliencehttp": true, "resiliencesql": true, "retry": true, "timeout": true,
-	typePanic: true, typeCanceled: true, typeDeadline: true,
+	"balance": true, "batch": true, "bulkhead": true, "cache": true, "chaos": true, "circuit": true,
+	"config": true, "fallback": true, "fleet": true, "grpc": true, "hedge": true, "keyed": true, "ratelimit": true,
+	"resilience": true, "resiliencegrpc": true, "resiliencehttp": true, "resiliencesql": true, "retry": true,
+	"timeout": true, typePanic: true, typeCanceled: true, typeDeadline: true,
 }
 
 // A vocabulary bounds a metric's cardinality by admitting only the first values
@@ -34,8 +34,10 @@ type vocabulary struct {
 
 type term struct{ name, detail string }
 
+func exportable(s string) bool { return len(s) <= maxTermBytes && utf8.ValidString(s) }
+
 func (v *vocabulary) admit(name, detail string) bool {
-	if len(name)+len(detail) > maxTermBytes || !utf8.ValidString(name) || !utf8.ValidString(detail) {
+	if !exportable(name) || !exportable(detail) {
 		return false
 	}
 	used, limit := &v.foreign, maxTerms
