@@ -10,6 +10,18 @@
 //	GET ?q=text        only the pipelines and keys whose names contain the text
 //	POST               a control, if [WithControls] is given
 //
+// # Health
+//
+// Health is judged on the last 30s, or on 5 minutes if there were no calls in
+// those, and never on calls from before a recovery. Open streams count as served.
+// A pipeline is failing if half its calls fail or are rejected, or its circuit is
+// open and no probe has succeeded. It is degraded if 1% are (at least 3, or else a
+// tenth), if there is a retry for every 10 calls, or if most callers leave. A key
+// or endpoint that is failing degrades its pipeline, and fails it if all are.
+//
+// A policy of your own shows its settings and state if it is a
+// [resilience.Describer] or a [resilience.GaugeReporter].
+//
 // # Security
 //
 // The page has no authentication of its own. Whoever can reach it reads your
@@ -17,7 +29,8 @@
 // dependency. Serve it on a private port or behind your own authentication.
 //
 // Errors are shown by type and never by message, since messages can hold
-// secrets. Keys are shown as in logs, so a key's LogValue method hides it.
+// secrets. Keys are shown as in logs, so a key's LogValue method hides it. The
+// one message that is shown says why a settings file was refused.
 //
 // # Limits
 //

@@ -9,25 +9,24 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"time"
 
 	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/resiliencedebug"
 	"github.com/resilience/resilience/resiliencehttp"
+	"github.com/resilience/resilience/standard"
 )
 
 func Example() {
-	policies := resilience.MustNew(resilience.WithPolicies(circuit.New()))
-
 	page := resiliencedebug.New()
-	payments, err := page.Add("payments", policies) // make calls through payments
+	payments, err := page.Add("payments", standard.New("payments", 2*time.Second))
 	if err != nil {
 		log.Fatal(err)
 	}
 	admin := http.NewServeMux() // serve it on a private port
 	admin.Handle("/debug/resilience", page)
 
-	for range 10 {
+	for range 3 {
 		_ = resilience.Do(context.Background(), func(context.Context) error { return errors.New("down") }, payments)
 	}
 
@@ -40,7 +39,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(data.Pipelines)
-	// Output: [{payments failing 50% failed, 50% rejected, of 10 calls in the last 30s.}]
+	// Output: [{payments failing 100% failed, of 3 calls in the last 30s.}]
 }
 
 func ExampleHandler_Wrapper() {

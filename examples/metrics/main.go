@@ -43,7 +43,7 @@ var phases = []phase{
 	{name: "healthy"},
 	{name: "down", err: errors.New("connection refused")},
 	{name: "healthy again"},
-	{name: "throttling", err: resilience.Mark(errors.New("too many requests"), resilience.Verdict{Outcome: resilience.Success, Retry: true})},
+	{name: "throttling", err: resilience.Throttled(errors.New("too many requests"), 0)},
 	{name: "slow", ticks: 30},
 }
 
