@@ -3,6 +3,8 @@ package browser_test
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -23,13 +25,19 @@ const patience = 2 * time.Minute
 func TestPage(t *testing.T) {
 	browser := startChromium(t)
 	for name, test := range map[string]func(*testing.T, *tab){
-		"refreshes and keeps the reader's place": testRefresh,
-		"searches 10,000 keys":                   testSearch,
-		"controls":                               testControls,
-		"refuses another origin's form":          testCrossOrigin,
-		"shows markup as text":                   testMarkup,
-		"says when it is out of date":            testLostContact,
-		"fits every screen":                      testLayout,
+		"refreshes and keeps the reader's place":  testRefresh,
+		"searches 10,000 keys":                    testSearch,
+		"controls":                                testControls,
+		"refuses another origin's form":           testCrossOrigin,
+		"shows markup as text":                    testMarkup,
+		"says when it is out of date":             testLostContact,
+		"holds still under a half-filled form":    testHalfFilledForm,
+		"keeps a controlled key in view":          testControlledKey,
+		"says that a key has gone":                testKeyThatHasGone,
+		"shows a refused settings file":           testRefusedSettings,
+		"steers a fleet's breaker":                testFleet,
+		"works behind a proxy with a path prefix": testProxy,
+		"fits every screen":                       testLayout,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newTab(t, browser)) })
 	}
@@ -146,10 +154,33 @@ func (b *tab) click(selector string) {
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
+// eval runs JavaScript in the page.
+func (b *tab) eval(script string) {
+	b.t.Helper()
+	run(b, chromedp.Evaluate[chromedp.Void](script, chromedp.EvalAwaitPromise))
+}
+
+// refresh saves waiting for the page's own timer, and returns when the page is fresh.
+func (b *tab) refresh() {
+	b.t.Helper()
+	b.eval(`(async () => { const asked = Date.now(); do await refresh(); while (shownAt < asked) })()`)
+}
+
+// unmoved checks that change leaves the element at the same place on the screen.
+func (b *tab) unmoved(selector string, change func()) {
+	b.t.Helper()
+	top := chromedp.Evaluate[float64](fmt.Sprintf(`document.querySelector(%q).getBoundingClientRect().top`, selector))
+	before := run(b, top)
+	change()
+	if after := run(b, top); math.Abs(after-before) > 2 {
+		b.t.Errorf("%s moved from %v to %v", selector, before, after)
+	}
+}
+
 // expect checks a JavaScript condition.
 func (b *tab) expect(condition string) {
 	b.t.Helper()
-	if !run(b, chromedp.Evaluate[bool](condition)) {
+	if !run(b, chromedp.Evaluate[bool](condition, chromedp.EvalAwaitPromise)) {
 		b.t.Errorf("not true: %s", condition)
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
@@ -29,6 +30,7 @@ import (
 	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/ratelimit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -54,14 +56,23 @@ func testLayout(t *testing.T, b *tab) {
 			b.do(chromedp.EmulateViewport(size[0], size[1]))
 			b.expect(`document.documentElement.scrollWidth <= innerWidth`)
 			b.expect(`document.getElementById("triage").getBoundingClientRect().bottom <= innerHeight`)
-			if *screenshots != "" {
-				save(t, scheme+"-"+name+".png", run(b, chromedp.CaptureScreenshot()))
+			if name == "narrow" { // a finger's width, and a font that phones do not zoom in on
+				b.expect(`[...document.querySelectorAll(".controls :is(select, button)")].every(e => !e.checkVisibility() || e.offsetHeight >= 44)`)
+				b.expect(`getComputedStyle(document.querySelector("select")).fontSize === "16px"`)
+			}
+			if b.screenshot(scheme + "-" + name + ".png"); *screenshots != "" {
 				save(t, scheme+"-"+name+"-full.png", run(b, chromedp.FullScreenshot(100)))
 			}
 		}
 	}
 	if len(backgrounds) != 2 {
 		t.Errorf("light and dark have the backgrounds %v", backgrounds)
+	}
+}
+
+func (b *tab) screenshot(name string) {
+	if *screenshots != "" {
+		save(b.t, name, run(b, chromedp.CaptureScreenshot()))
 	}
 }
 
@@ -110,7 +121,12 @@ func incident(t *testing.T) *httptest.ResponseRecorder {
 	}
 
 	load(ctx, add(t, h, "payments", usual()), 12, failing(140, 70, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}))
-	load(ctx, add(t, h, "accounts", usual()), 6, well)
+	load(ctx, add(t, h, "accounts", standard.New("accounts", time.Second)), 6, func(at, _ float64) error {
+		if at > 200 && at < 240 {
+			return syscall.ECONNRESET
+		}
+		return nil
+	})
 	load(ctx, add(t, h, "search", fallback.Value(struct{}{}), usual(ratelimit.New(50, 10))), 3, well)
 	add(t, h, "nightly-export", timeout.New(time.Minute))
 
@@ -120,6 +136,15 @@ func incident(t *testing.T) *httptest.ResponseRecorder {
 		load(hosts.WithKey(ctx, fmt.Sprintf("https://shop-%02d.example.com:443", i)), webhooks, 0.2, well)
 	}
 	load(hosts.WithKey(ctx, "https://hooks.a-customer-with-a-very-long-name.example.org:8443"), webhooks, 1, failing(215, 1, io.ErrUnexpectedEOF))
+
+	replicas := balance.New([]string{"https://10.0.0.7:8443", "https://10.0.0.8:8443", "https://10.0.0.9:8443"})
+	secondRefuses := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+		if time.Since(start) > 280*time.Second && replicas.Endpoint(ctx) == "https://10.0.0.8:8443" {
+			return resilience.Result{Err: resilience.Mark(syscall.ECONNREFUSED, resilience.Verdict{Outcome: resilience.Failure, Retry: true})}
+		}
+		return next.Run(ctx)
+	})
+	load(ctx, add(t, h, "users", standard.New("users", time.Second, resilience.WithPolicies(replicas, secondRefuses))), 10, well)
 
 	faults := chaos.New(chaos.WithErrors(0.2, io.ErrUnexpectedEOF))
 	defer faults.Disable()

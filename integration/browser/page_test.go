@@ -45,22 +45,96 @@ func newBreakers() *keyed.Set[string] {
 	return keyed.New(func(string) resilience.Policy { return newBreaker() })
 }
 
+const cards = `[...document.querySelectorAll("article")].map(a => a.dataset.name + ":" + a.querySelector("details").open).join()`
+
 func testRefresh(t *testing.T, b *tab) {
 	h := newPage()
 	add(t, h, "accounts", newBreaker())
 	payments := add(t, h, "payments", newBreaker())
 	b.open(h)
 	b.await("h1", "No trouble in 2 pipelines")
-	b.click(`[data-name=accounts] summary`)
-	b.do(chromedp.SendKeys(chromedp.CSS(`[data-name=accounts] select`), "for 24"))
 
 	add(t, h, "late")
 	call(t.Context(), payments, 5, io.EOF)
-	b.await("article", "Circuit open")
-	b.expect(`[...document.querySelectorAll("article")].map(a => a.dataset.name + ":" + a.querySelector("details").open).join() === "payments:true,accounts:true,late:false"`)
+	b.await("article", "Circuit open") // by the page's own timer
+	b.expect(cards + ` === "payments:true,accounts:false,late:false"`)
 	b.expect(`document.title.startsWith("(1) payments failing")`)
-	b.expect(`document.activeElement.value === "24h"`)
 	b.expect(`document.querySelector("path.failed").getBBox().height > 0`)
+}
+
+func testHalfFilledForm(t *testing.T, b *tab) {
+	h, accounts, payments := newPage(), newBreaker(), newBreaker()
+	add(t, h, "accounts", accounts)
+	add(t, h, "payments", payments)
+	payments.ForceOpen()
+	b.open(h)
+	const menu = `[data-name=payments] select`
+	b.do(chromedp.EmulateViewport(375, 740), chromedp.SendKeys(chromedp.CSS(menu), "for 24"))
+
+	for _, change := range []func(){payments.Reset, accounts.ForceOpen, accounts.Reset} {
+		b.unmoved(menu, func() { change(); b.refresh() })
+		b.expect(`document.activeElement.value === "24h" && document.activeElement.checkVisibility()`)
+		b.expect(cards + `.startsWith("payments:true")`)
+	}
+	b.click("#sort")
+	b.await("article", "accounts")
+	b.expect(`scrollY === 0 && document.getElementById("sort").hidden`)
+
+	// A reader who has only scrolled keeps their place too.
+	for i := range 8 {
+		add(t, h, fmt.Sprint("service-", i))
+	}
+	b.refresh()
+	b.eval(`document.querySelector("[data-name=service-3]").scrollIntoView()`)
+	b.unmoved("[data-name=service-4]", func() { payments.ForceOpen(); accounts.ForceOpen(); b.refresh() })
+}
+
+func testControlledKey(t *testing.T, b *tab) {
+	h, set := newPage(), newBreakers()
+	add(t, h, "accounts", newBreaker())
+	p := add(t, h, "tenants", set)
+	for i := range 30 {
+		call(set.WithKey(t.Context(), fmt.Sprint("tenant-", i)), p, 1, nil)
+	}
+	breaker, _ := set.Get("tenant-9")
+	breaker.(*circuit.Breaker).ForceOpen()
+	b.open(h)
+	b.do(chromedp.EmulateViewport(375, 740))
+	const key, reset = `[data-key=tenant-9]`, `[data-key=tenant-9] [value=reset]`
+	b.click(key + " summary")
+	b.eval(`document.querySelector("` + reset + `").scrollIntoView({block: "center"})`)
+
+	b.unmoved(reset, func() {
+		b.click(reset)
+		b.await(key+" output", "Done: reset.")
+		b.await(key+" .state", "closed")
+	})
+	b.expect(`document.activeElement.value === "reset" && !document.querySelector(".gone")`)
+	b.screenshot("control-narrow.png")
+}
+
+func testKeyThatHasGone(t *testing.T, b *tab) {
+	h, set := newPage(), newBreakers()
+	call(set.WithKey(t.Context(), "old"), add(t, h, "tenants", set), 1, nil)
+	b.open(h)
+	b.do(chromedp.EmulateViewport(375, 740))
+	b.click(".key summary")
+	others := newBreakers()
+	call(others.WithKey(t.Context(), "new"), add(t, h, "tenants", others), 1, nil)
+	b.refresh()
+	b.await(".key.gone", "old")
+
+	// The notice's timer is caught, so that the test need not wait for it.
+	b.eval(`const set = setTimeout; window.setTimeout = (f, ms, ...rest) => ms === noticeMillis ? void (window.later = f) : set(f, ms, ...rest); 0`)
+	b.click(".gone [value=force_open]")
+	b.await("#refused", "tenants, key old: nothing was done, because that policy has been evicted or replaced.")
+	b.screenshot("gone-narrow.png")
+	b.eval(`later()`)
+	b.expect(`document.getElementById("refused").hidden`)
+
+	b.click("#search input")
+	b.refresh()
+	b.expect(`!document.querySelector("[data-key=old]")`)
 }
 
 func testSearch(t *testing.T, b *tab) {
@@ -103,10 +177,6 @@ func testControls(t *testing.T, b *tab) {
 	if got := b.seenDialogs(); got != want {
 		t.Errorf("asked:\n%s\nwant:\n%s", got, want)
 	}
-
-	run(b, chromedp.Evaluate[chromedp.Void](`const form = document.querySelector(".controls");
-		form.elements.target.value = "evicted"; form.querySelector("[value=reset]").click()`))
-	b.await("#refused", "no policy has that target")
 }
 
 func testCrossOrigin(t *testing.T, b *tab) {
@@ -136,26 +206,47 @@ func testMarkup(t *testing.T, b *tab) {
 	b.open(h)
 	b.await(".name", text)
 	call(set.WithKey(t.Context(), text), p, 5, io.EOF)
-	b.await(".key code", text) // this one arrives by a refresh
+	b.refresh()
+	b.await(".key code", text)
 	b.expect(`document.images.length === 0 && document.scripts.length === 1`)
 }
 
 func testLostContact(t *testing.T, b *tab) {
-	h := newPage()
-	add(t, h, "payments")
-	var down atomic.Bool
+	h, breaker := newPage(), newBreaker()
+	add(t, h, "payments", breaker)
+	var instead atomic.Pointer[http.HandlerFunc]
 	b.open(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if down.Load() {
-			panic(http.ErrAbortHandler)
+		if other := instead.Load(); other != nil {
+			(*other)(w, r)
+		} else {
+			h.ServeHTTP(w, r)
 		}
-		h.ServeHTTP(w, r)
 	}))
-	down.Store(true)
-	b.await("#lost", "out of date")
-	b.await("article", "payments")
+	b.do(chromedp.EmulateViewport(375, 740))
+	login := func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html><h1>Sign in</h1>") }
+	for _, fault := range []struct {
+		answer http.HandlerFunc
+		says   string
+	}{
+		{func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, "not answering"},
+		{func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "not answering"},
+		{func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }, "status 502"},
+		{login, "a login page"},
+	} {
+		instead.Store(&fault.answer)
+		b.eval(`void refresh()`)
+		b.await("#lost", fault.says)
+		b.expect(`document.title.includes("Out of date") && getComputedStyle(main).filter === "grayscale(1)"`)
+		b.await("article", "payments")
+		b.screenshot("stale-narrow.png")
 
-	down.Store(false)
-	add(t, h, "accounts")
-	b.await("article", "accounts")
-	b.expect(`document.getElementById("lost").hidden`)
+		instead.Store(nil)
+		b.refresh()
+		b.expect(`document.getElementById("lost").hidden && document.title === "Resilience"`)
+	}
+
+	instead.Store(new(http.HandlerFunc(login)))
+	b.click("[value=force_open]")
+	b.await("#refused", "may or may not have been done")
+	b.expect(`document.querySelector("output").value === ""`)
 }
