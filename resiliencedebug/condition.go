@@ -135,17 +135,21 @@ func (in inspector) examine(g *group, record keyRecord) *condition {
 	}
 	if note := endpointNotes[g.endpoint.State]; note != "" && !c.grave.Troubled() && g.endpoint.Share > unusedShare {
 		c.health, c.grave, c.notes, c.since = degraded, degraded, []string{note}, record.first
+		if g.endpoint.FailureRate >= 0.5 {
+			c.health = failing
+		}
 	}
 	if g.keyed && c.notes == nil {
 		if c.setbacks = int64(failures); failures > 0 {
 			c.notes = append(c.notes, quantity(failures, "failure")+" in a row.")
+			c.health = degraded
 		}
 		if in.now.Sub(record.last) <= recent {
 			c.notes = append(c.notes, fmt.Sprintf("%s, the last being %s.", quantity(record.count, "event"), record.event))
-			c.since, c.setbacks = record.first, c.setbacks+record.count
-		}
-		if c.notes != nil {
-			c.health = degraded
+			c.setbacks += record.count
+			if !recoveries[record.event] {
+				c.health, c.since = degraded, record.first
+			}
 		}
 	}
 	return c

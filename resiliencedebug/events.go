@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/resilience/resilience/balance"
 	"github.com/resilience/resilience/circuit"
 )
 
@@ -72,6 +73,9 @@ type keyRecord struct {
 	event       string    // the name of the last of them
 }
 
+// recoveries are the events that end a key's trouble.
+var recoveries = map[string]bool{circuit.EventClosed: true, circuit.EventReset: true, balance.EventRecovered: true}
+
 // A keyLog knows since when each key has been in trouble, which policies do not.
 type keyLog struct {
 	mu      sync.Mutex
@@ -81,13 +85,13 @@ type keyLog struct {
 
 func (l *keyLog) add(e eventView) {
 	ofCircuit := strings.HasPrefix(e.Name, "circuit.")
-	if !ofCircuit && (e.Level < slog.LevelWarn && e.Error == "" || e.Name == eventControl) {
+	if !ofCircuit && !recoveries[e.Name] && (e.Level < slog.LevelWarn && e.Error == "" || e.Name == eventControl) {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	r, known := l.records[e.Key]
-	if e.Name == circuit.EventClosed || e.Name == circuit.EventReset {
+	if recoveries[e.Name] {
 		if known { // the record stays, so that the page still says which key it was
 			r.opened, r.event = time.Time{}, e.Name
 			l.records[e.Key] = r

@@ -125,6 +125,7 @@ func TestAKeyThatHasJustRecoveredIsStillNamed(t *testing.T) {
 		call(set.WithKey(t.Context(), 1), 1, testkit.Succeed, p)
 		got := first(t, h)
 		wantText(t, got.Summary+got.Keys.Listed[0].Summary, "The worst key is 1.", "the last being circuit.closed")
+		testkit.Equal(t, "its health", got.Keys.Listed[0].Health, "healthy")
 		time.Sleep(time.Minute)
 		testkit.Equal(t, "later", first(t, h).Keys.Troubled, 0)
 	})

@@ -185,6 +185,13 @@ func (b *tab) expect(condition string) {
 	}
 }
 
+// eventually is expect for the tab's title and the like, which a slow refresh on a
+// busy machine changes for a moment.
+func (b *tab) eventually(condition string) {
+	b.t.Helper()
+	until(b.t, condition, func() bool { return run(b, chromedp.Evaluate[bool](condition)) })
+}
+
 // await waits until the first element that matches the selector shows the text.
 func (b *tab) await(selector, text string) {
 	b.t.Helper()

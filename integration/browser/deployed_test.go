@@ -61,14 +61,14 @@ func testRefusedSettings(t *testing.T, b *tab) {
 	b.refresh()
 	b.await(".settings-error", "line 4")
 	b.await(".settings-error", "since")
-	b.expect(`document.title.startsWith("Settings refused")`)
+	b.eventually(`document.title.startsWith("Settings refused")`)
 	b.screenshot("settings-narrow.png")
 
 	save("3s")
 	until(t, "the file loads", func() bool { return registry.Err() == nil })
 	b.refresh()
 	b.await(".settings", "3s")
-	b.expect(`!document.querySelector(".settings-error") && document.title === "Resilience"`)
+	b.eventually(`!document.querySelector(".settings-error") && document.title === "Resilience"`)
 }
 
 func testFleet(t *testing.T, b *tab) {
@@ -95,7 +95,7 @@ func testFleet(t *testing.T, b *tab) {
 	b.await(".story", "Circuit forced open for another")
 	b.await(".reach", "in every process of the fleet")
 
-	store.Close()
+	store.SetError("LOADING the store is restarting")
 	until(t, "the store is lost", func() bool { return !here.StoreReachable() })
 	b.refresh()
 	b.await(".story", "The fleet's store cannot be reached")

@@ -58,7 +58,7 @@ func testRefresh(t *testing.T, b *tab) {
 	call(t.Context(), payments, 5, io.EOF)
 	b.await("article", "Circuit open") // by the page's own timer
 	b.expect(cards + ` === "payments:true,accounts:false,late:false"`)
-	b.expect(`document.title.startsWith("(1) payments failing")`)
+	b.eventually(`document.title.startsWith("(1) payments failing")`)
 	b.expect(`document.querySelector("path.failed").getBBox().height > 0`)
 }
 
@@ -109,7 +109,14 @@ func testControlledKey(t *testing.T, b *tab) {
 		b.await(key+" output", "Done: reset.")
 		b.await(key+" .state", "closed")
 	})
+	b.unmoved(reset, func() { // it is no longer among the worst 20
+		for i := 10; i < 30; i++ {
+			call(set.WithKey(t.Context(), fmt.Sprint("tenant-", i)), p, 5, io.EOF)
+		}
+		b.refresh()
+	})
 	b.expect(`document.activeElement.value === "reset" && !document.querySelector(".gone")`)
+	b.expect(`{ const box = document.activeElement.getBoundingClientRect(); document.elementFromPoint(box.x + 5, box.y + 5) === document.activeElement }`)
 	b.screenshot("control-narrow.png")
 }
 
@@ -242,7 +249,7 @@ func testLostContact(t *testing.T, b *tab) {
 
 		instead.Store(nil)
 		b.refresh()
-		b.expect(`document.getElementById("lost").hidden && document.title === "Resilience"`)
+		b.eventually(`document.getElementById("lost").hidden && document.title === "Resilience"`)
 	}
 
 	instead.Store(new(http.HandlerFunc(login)))
