@@ -135,7 +135,7 @@ func (in inspector) examine(g *group, record keyRecord) *condition {
 	}
 	if note := endpointNotes[g.endpoint.State]; note != "" && !c.grave.Troubled() && g.endpoint.Share > unusedShare {
 		c.health, c.grave, c.notes, c.since = degraded, degraded, []string{note}, record.first
-		if g.endpoint.FailureRate >= 0.5 {
+		if g.endpoint.FailureRate >= 0.5 { // as for a pipeline
 			c.health = failing
 		}
 	}

@@ -36,8 +36,8 @@
 //
 // A Handler has room for 1,000 pipelines. For each it keeps five minutes of
 // counts, the latest 5 events of each of 32 names, and the time at which trouble
-// began for 10,000 keys. It lists 20 keys of a pipeline, the worst first, and a
-// search finds the others. Text is cut at 200 characters.
+// began for 10,000 keys. It lists the 20 worst keys or endpoints of a pipeline,
+// and a search finds the others. Text is cut at 200 characters.
 //
 // Nothing runs in the background. Policies are read when the page is, and no
 // lock is held while it is written, so a slow reader holds up no call.

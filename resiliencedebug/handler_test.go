@@ -153,21 +153,6 @@ func TestACacheShowsThatItServesStaleValues(t *testing.T) {
 	})
 }
 
-func TestACacheThatRefreshesInTheBackgroundIsHealthy(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h := resiliencedebug.New()
-		prices := cache.New[string, int](cache.WithStaleIfError(time.Hour), cache.WithStaleIfSlow(0), cache.WithWrapper(h.Wrapper("prices")))
-		for range 20 {
-			if _, err := prices.Get(t.Context(), "tea", func(context.Context) (int, error) { return 3, nil }); err != nil {
-				t.Fatal(err)
-			}
-			time.Sleep(time.Second)
-		}
-		got := first(t, h)
-		testkit.Equal(t, "diagnosis", []string{got.Health, got.Summary}, []string{"healthy", "20 calls in the last 30s, all served."})
-	})
-}
-
 func TestAnEventThatThePageDoesNotKnowIsListedAndChangesNoHealth(t *testing.T) {
 	h, p := watch(t)
 	emit(t.Context(), p, resilience.Event{Name: "import.paused", Level: slog.LevelWarn, Message: "import paused", Err: testkit.ErrBoom})

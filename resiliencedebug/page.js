@@ -149,7 +149,7 @@ function refreshIn(millis) {
 
 // Controls
 
-// announce calls write with the text now, and with none after a while.
+// announce calls write with the text now, and with "" after a while to clear it.
 function announce(element, text, write) {
   clearTimeout(element.timer);
   element.timer = setTimeout(() => steadily(() => write("")), noticeMillis);

@@ -81,7 +81,7 @@ func (b *bucket) markBad() {
 	b.firstBad = cmp.Or(b.firstBad, b.lastBad)
 }
 
-func slotOf(t time.Time) int64 { return t.UnixNano() / int64(bucketWidth) }
+func slotOf(t time.Time) int64 { return t.Unix() / int64(bucketWidth/time.Second) }
 
 // traffic counts a pipeline's calls over the window. A call that goes well takes
 // no lock, unless it is the first of its bucket.
