@@ -27,7 +27,10 @@ func follow(ctx context.Context, p resilience.Policy, d time.Duration, then func
 			}
 		}
 	}
-	for range resilience.Stream(ctx, open, p) { //nolint:revive // only its end matters
+	for _, err := range resilience.Stream(ctx, open, p) {
+		if err != nil {
+			return
+		}
 	}
 }
 

@@ -121,8 +121,8 @@ func TestAStreamIsCountedWhenItEndsAndTimedToItsFirstItem(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t, timeout.New(5*time.Second))
-				for i := range resilience.Stream(t.Context(), ticks(600, tt.then), r.Pipeline) {
-					if i == 599 {
+				for i, err := range resilience.Stream(t.Context(), ticks(600, tt.then), r.Pipeline) {
+					if err == nil && i == 599 {
 						r.want("calls")
 					}
 				}
