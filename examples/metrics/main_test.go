@@ -52,7 +52,7 @@ func selects(selector, scrape string) bool {
 			continue
 		}
 		if !slices.ContainsFunc(matcher.FindAllStringSubmatch(selector, -1), func(m []string) bool {
-			return m[3] != "" && !regexp.MustCompile(`[{,]` + m[1] + `="(` + m[3] + `)"`).MatchString(line)
+			return m[3] != "" && !regexp.MustCompile(`[{,]`+m[1]+`="(`+m[3]+`)"`).MatchString(line)
 		}) {
 			return true
 		}
