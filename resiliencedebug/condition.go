@@ -91,10 +91,6 @@ var endpointNotes = map[balance.State]string{
 	balance.SetAside: "Endpoint set aside for now: calls go to others where they can.",
 }
 
-// unusedShare is what an endpoint's share fades to a few minutes after its last
-// attempt. Its state is then old news, as with a standby that once failed.
-const unusedShare = 1e-9
-
 // A condition sums up the findings of a group's policies.
 type condition struct {
 	*group
@@ -133,7 +129,7 @@ func (in inspector) examine(g *group, record keyRecord) *condition {
 			c.notes = append(c.notes, f.note)
 		}
 	}
-	if note := endpointNotes[g.endpoint.State]; note != "" && !c.grave.Troubled() && g.endpoint.Share > unusedShare {
+	if note := endpointNotes[g.endpoint.State]; note != "" && !c.grave.Troubled() {
 		c.health, c.grave, c.notes, c.since = degraded, degraded, []string{note}, record.first
 		if g.endpoint.FailureRate >= 0.5 { // as for a pipeline
 			c.health = failing

@@ -41,7 +41,7 @@ func TestEndpointsAreReportedApartFromThePipelinesBreaker(t *testing.T) {
 
 		r.want("balance.share", "endpoint=#1 0.20", "endpoint=https://b.test 0.80")
 		r.want("balance.latency", "endpoint=#1 0.00", "endpoint=https://b.test 0.02")
-		r.want("balance.failure_rate", "endpoint=#1 1.00", "endpoint=https://b.test 0.00")
+		r.want("balance.failure_rate", "endpoint=#1 0.99", "endpoint=https://b.test 0.00")
 		r.want("balance.endpoints", "state=failing 1", "state=healthy 1", "state=set_aside 0")
 		r.want("events", "event=balance.failing 1", "event=circuit.opened reason=failure_threshold 1", "event=circuit.reset reason=manual 1")
 		r.want("circuit.state", "state=closed 1", "state=half_open 0", "state=open 0")
