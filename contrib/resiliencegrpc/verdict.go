@@ -16,9 +16,9 @@ import (
 // pushbackKey is the trailer of gRPC proposal A6.
 const pushbackKey = "grpc-retry-pushback-ms"
 
-var verdicts = resilience.Propose(propose)
+var verdicts = resilience.ProposeKind(propose)
 
-func propose(err error, idempotent bool) resilience.Verdict {
+func propose(err error, idempotent bool) (resilience.Verdict, resilience.Kind) {
 	var d diagnosis
 	if a, ok := errors.AsType[*attemptError](err); ok {
 		d = a.diagnosis
@@ -27,10 +27,10 @@ func propose(err error, idempotent bool) resilience.Verdict {
 	}
 	v := d.verdict
 	v.Retry = v.Retry && (idempotent || d.unsent)
-	if d.throttled && !v.Retry {
-		v.After = max(v.After, time.Nanosecond) // or Result.Throttled would take it for a final answer
+	if d.throttled && v.Outcome == resilience.Ignored {
+		return v, resilience.KindThrottled // which a verdict with no retry and no wait cannot say
 	}
-	return v
+	return v, 0
 }
 
 // A diagnosis is what is known about an attempt that failed.
