@@ -59,7 +59,7 @@ func (c *clientCall) failed(ctx context.Context, err error, received *outputs) e
 		err = status.FromContextError(ctx.Err()).Err() // gRPC saw only that an untimed context ended
 	}
 	d := diagnose(err, received, c.cc)
-	if d.forbidden {
+	if d.forbidden && d.troubled {
 		resilience.GiveUp(ctx)
 	}
 	if d.lost && c.reportUnknown.Load() {

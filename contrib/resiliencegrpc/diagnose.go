@@ -46,7 +46,7 @@ func diagnose(err error, received *outputs, cc *grpc.ClientConn) diagnosis {
 		return d
 	}
 
-	d = diagnoseAnswer(st, received.trailer[pushbackKey])
+	d = diagnoseAnswer(st, received.trailer)
 	switch st.Code() {
 	case codes.Canceled, codes.DeadlineExceeded:
 		// Whichever side says so, the handler may have finished its work.

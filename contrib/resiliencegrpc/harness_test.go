@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -24,10 +25,11 @@ import (
 )
 
 const (
-	get      = "/test.Store/Get" // idempotent, by the option
-	put      = "/test.Store/Put"
-	watch    = "/test.Store/Watch"
-	pushback = "grpc-retry-pushback-ms"
+	get          = "/test.Store/Get" // idempotent, by the option
+	put          = "/test.Store/Put"
+	watch        = "/test.Store/Watch"
+	declaredRead = "/test.Declared/Read" // has no side effects, by its proto
+	pushback     = "grpc-retry-pushback-ms"
 )
 
 type text = wrapperspb.StringValue
@@ -101,6 +103,24 @@ func (s *server) dial(t testing.TB, i *resiliencegrpc.Interceptors, opts ...grpc
 	}
 	t.Cleanup(func() { conn.Close() })
 	return conn
+}
+
+// A bubble is a real server on connections in memory, for a synctest bubble. It
+// serves every method as a stream.
+type bubble struct{ *bufconn.Listener }
+
+func bubbled(t *testing.T, handler func(grpc.ServerStream) error, opts ...grpc.ServerOption) bubble {
+	g := grpc.NewServer(append(opts, grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error { return handler(s) }))...)
+	listener := bufconn.Listen(1 << 16)
+	go g.Serve(listener) //nolint:errcheck // it ends with Stop
+	t.Cleanup(g.Stop)
+	return bubble{listener}
+}
+
+func (b bubble) dial(t *testing.T, i *resiliencegrpc.Interceptors, opts ...grpc.DialOption) *grpc.ClientConn {
+	t.Helper()
+	dialer := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return b.DialContext(ctx) })
+	return (&server{addr: "bubble"}).dial(t, i, append([]grpc.DialOption{dialer}, opts...)...)
 }
 
 func pipeline(policies ...resilience.Policy) *resilience.Pipeline {

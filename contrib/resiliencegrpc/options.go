@@ -79,6 +79,7 @@ func WithFirstMessage(methods ...string) Option {
 // handler fails after a call made with its context gave up retrying or was told
 // not to. That keeps retries from multiplying across services. It sets the
 // trailer grpc-retry-pushback-ms to -1, which gRPC's own retries obey as well.
+// A status that is a final answer, such as NotFound, gets no pushback.
 func WithNegativePushback() Option { return func(c *config) { c.negativePushback = true } }
 
 // WithWrapper has every call run through the pipeline that wrap returns. It is

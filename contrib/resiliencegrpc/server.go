@@ -2,12 +2,15 @@ package resiliencegrpc
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/resilience/resilience"
@@ -18,9 +21,11 @@ import (
 // are, and unless one of them changes its error, that is returned untouched.
 //
 // A rejection is ResourceExhausted if it matches [resilience.ErrShed], as every
-// limiter's does, and otherwise Unavailable. It tells the client when to come
-// back, both as RetryInfo and as pushback: after the wait that the policy gives,
-// or a second.
+// limiter's does, or if the call's time ran out in a limiter's queue. Any other is
+// Unavailable. Both have a RetryInfo: the wait that the policy gives, or a second.
+// That is also sent as pushback, which makes clients wait, if load was shed or a
+// policy of yours asks for the wait in a verdict or a RetryInfo. Otherwise, as for
+// an open circuit, clients may try another replica at once.
 func (i *Interceptors) UnaryServer(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	ctx, policies := i.serverPolicies(ctx, info.FullMethod)
 	reply, comeBack, err := resilience.Serve(ctx, func(ctx context.Context) (any, error) {
@@ -35,9 +40,8 @@ func (i *Interceptors) UnaryServer(ctx context.Context, req any, info *grpc.Unar
 //
 // A stream counts as a success when the handler first sends a message or the
 // header, or starts to read a client's stream, so that its life is not taken for
-// latency. It keeps its permits until the handler returns or its context ends. A
-// timeout policy ends that context, so give streams that live long a
-// [WithMethodPolicy] without one.
+// latency. It keeps its permits until the handler returns. A timeout policy ends
+// its context, so give streams that live long a [WithMethodPolicy] without one.
 func (i *Interceptors) StreamServer(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx, policies := i.serverPolicies(stream.Context(), info.FullMethod)
 	comeBack, err := resilience.ServeStream(ctx, func(ctx context.Context, streaming func()) error {
@@ -76,19 +80,37 @@ func (s *serverStream) RecvMsg(m any) error {
 
 func (i *Interceptors) serverPolicies(ctx context.Context, method string) (context.Context, []resilience.Policy) {
 	ctx, p := i.route(ctx, method)
-	return ctx, []resilience.Policy{label(method), verdicts, p, resilience.PolicyFunc(statusForInjected)}
+	return ctx, []resilience.Policy{servedMethod(method), verdicts, p, resilience.PolicyFunc(statusForInjected)}
 }
+
+// A servedMethod is a server's outermost policy. It labels the events, and reports
+// a timeout that a limiter blames on its own queue as load shedding, which opens
+// no client's breaker. A write that began is never reported as shed.
+type servedMethod string
+
+func (m servedMethod) Run(ctx context.Context, next resilience.Next) resilience.Result {
+	r := label(m).Run(ctx, next)
+	if errors.Is(r.Err, context.DeadlineExceeded) && r.Kind() == resilience.KindInconclusive &&
+		(!r.Ran() || ctx.Err() == nil && declaredLevel(string(m)) == descriptorpb.MethodOptions_NO_SIDE_EFFECTS) {
+		r.Err = &statusError{r.Err, statusQueuedTooLong}
+	}
+	return r
+}
+
+var statusQueuedTooLong = withRetryInfo(status.New(codes.ResourceExhausted, "resiliencegrpc: the call's time ran out in a queue"), time.Second)
 
 // handlerFailed turns a handler's error into the attempt's. It is nil for nil.
 func (i *Interceptors) handlerFailed(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if i.negativePushback && resilience.GaveUp(ctx) {
-		setPushback(ctx, "-1")
-	}
 	st := statusOf(err)
-	return &attemptError{statusError: statusError{err, st}, diagnosis: diagnoseAnswer(st, nil)}
+	d := diagnoseAnswer(st, nil)
+	// grpc-go spends a retry token on every negative pushback, whatever the code.
+	if i.negativePushback && d.troubled && resilience.GaveUp(ctx) {
+		setTrailer(ctx, pushbackKey, "-1")
+	}
+	return &attemptError{statusError: statusError{err, st}, diagnosis: d}
 }
 
 // serverError returns the error to answer with.
@@ -103,16 +125,26 @@ func serverError(ctx context.Context, comeBack time.Duration, err error) error {
 	if st.Code() != codes.ResourceExhausted && st.Code() != codes.Unavailable {
 		return withStatus(err)
 	}
-	if wait, given := retryInfo(st); given {
+	wait, given := retryInfo(st)
+	if given {
 		comeBack = wait
-	} else if hinted, err := st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(comeBack)}); err == nil {
-		st = hinted
+	} else {
+		st = withRetryInfo(st, comeBack)
 	}
-	setPushback(ctx, formatPushback(comeBack))
+	if st.Code() == codes.ResourceExhausted || given || resilience.VerdictOf(err).After > 0 {
+		setTrailer(ctx, pushbackKey, formatPushback(comeBack))
+	} else {
+		setTrailer(ctx, replicaOnlyKey, "true")
+	}
 	return &statusError{err, st}
 }
 
-func setPushback(ctx context.Context, value string) {
+func withRetryInfo(st *status.Status, wait time.Duration) *status.Status {
+	st, _ = st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)}) // fails only for OK
+	return st
+}
+
+func setTrailer(ctx context.Context, key, value string) {
 	// This fails only if the call is over, or did not come from a server.
-	_ = grpc.SetTrailer(ctx, metadata.Pairs(pushbackKey, value))
+	_ = grpc.SetTrailer(ctx, metadata.Pairs(key, value))
 }

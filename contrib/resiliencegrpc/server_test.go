@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +16,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
 
 	"github.com/resilience/resilience"
@@ -63,7 +67,9 @@ func TestRejectionSaysWhenToComeBack(t *testing.T) {
 		"bulkhead":          {pipeline(full, full), codes.ResourceExhausted, time.Second, "1000"},
 		"too many keys":     {pipeline(tenants.For("a"), tenants.For("b")), codes.ResourceExhausted, time.Second, "1000"},
 		"a user's limiter":  {reject(fmt.Errorf("mine: %w", resilience.ErrShed)), codes.ResourceExhausted, time.Second, "1000"},
-		"breaker":           {tripped, codes.Unavailable, 30 * time.Second, "30000"},
+		"breaker":           {tripped, codes.Unavailable, 30 * time.Second, ""},
+		"draining":          {reject(errors.New("shutting down")), codes.Unavailable, time.Second, ""},
+		"a policy's outage": {reject(retryIn(codes.Unavailable, time.Minute)), codes.Unavailable, time.Minute, "60000"},
 		"rounded up":        {reject(waitError(time.Microsecond)), codes.Unavailable, time.Microsecond, "1"},
 		"beyond 32 bits":    {reject(waitError(math.MaxInt64)), codes.Unavailable, math.MaxInt64, "2147483647"},
 		"a policy's status": {reject(retryIn(codes.ResourceExhausted, time.Minute)), codes.ResourceExhausted, time.Minute, "60000"},
@@ -84,7 +90,10 @@ func TestRejectionSaysWhenToComeBack(t *testing.T) {
 				waits = append(waits, detail.(*errdetails.RetryInfo).GetRetryDelay().AsDuration())
 			}
 			if tt.wait > 0 {
-				wantWaits, wantPushback = []time.Duration{tt.wait}, []string{tt.pushback}
+				wantWaits = []time.Duration{tt.wait}
+			}
+			if tt.pushback != "" {
+				wantPushback = []string{tt.pushback}
 			}
 			equal(t, "RetryInfo", waits, wantWaits)
 			equal(t, "pushback", trailer[pushback], wantPushback)
@@ -259,25 +268,137 @@ func TestRetriesDoNotMultiplyThroughThreeLayers(t *testing.T) {
 }
 
 func TestNegativePushbackIsOnlyForAFailureAfterGivingUp(t *testing.T) {
-	for _, giveUp := range []bool{false, true} {
-		for _, result := range []error{nil, status.Error(codes.Unavailable, "down")} {
-			s := &server{stream: func(s grpc.ServerStream) error {
-				if giveUp {
-					resilience.GiveUp(s.Context())
-				}
-				return result
-			}}
-			conn := s.guardWith(t, interceptWith(t, pipeline(), resiliencegrpc.WithNegativePushback())).dial(t, intercept(t))
+	var giveUp bool
+	var result error
+	s := &server{stream: func(s grpc.ServerStream) error {
+		if giveUp {
+			resilience.GiveUp(s.Context())
+		}
+		return result
+	}}
+	conn := s.guardWith(t, interceptWith(t, pipeline(), resiliencegrpc.WithNegativePushback())).dial(t, intercept(t))
+	for _, giveUp = range []bool{false, true} {
+		for code, troubled := range troubledCodes {
+			result = status.Error(code, "no")
 			_, _, _ = resilience.Serve(t.Context(), func(ctx context.Context) (any, error) {
 				stream := open(ctx, t, conn, bothWays)
 				_ = stream.RecvMsg(new(text))
-				want := giveUp && result != nil
-				equal(t, "pushback", fmt.Sprint(stream.Trailer()[pushback]) == "[-1]", want)
-				equal(t, "the client's own server is told", resilience.GaveUp(ctx), want)
+				equal(t, code.String()+": pushback", fmt.Sprint(stream.Trailer()[pushback]) == "[-1]", giveUp && troubled)
+				equal(t, code.String()+": the client's own server is told", resilience.GaveUp(ctx), giveUp && troubled)
 				return nil, nil
 			})
 		}
 	}
+}
+
+var troubledCodes = map[codes.Code]bool{
+	codes.Unavailable: true, codes.DeadlineExceeded: true, codes.Internal: true, codes.Unknown: true, codes.ResourceExhausted: true,
+	codes.OK: false, codes.NotFound: false, codes.InvalidArgument: false, codes.PermissionDenied: false, codes.Aborted: false, codes.Canceled: false,
+}
+
+func TestNegativePushbackOnAnAnswerIsNotPassedOn(t *testing.T) {
+	for code, troubled := range troubledCodes {
+		s := &server{
+			unary: func(ctx context.Context, _ int, _ string) (string, error) {
+				_ = grpc.SetTrailer(ctx, metadata.Pairs(pushback, "-1"))
+				return "", status.Error(code, "no")
+			},
+			stream: func(s grpc.ServerStream) error {
+				s.SetTrailer(metadata.Pairs(pushback, "-1"))
+				return status.Error(code, "no")
+			},
+		}
+		conn := s.start(t).dial(t, intercept(t))
+		for name, use := range map[string]func(context.Context){
+			"a call":   func(ctx context.Context) { _, _ = call(ctx, conn, get) },
+			"a stream": func(ctx context.Context) { _ = open(ctx, t, conn, bothWays).RecvMsg(new(text)) },
+		} {
+			gaveUp, _, _ := resilience.Serve(t.Context(), func(ctx context.Context) (bool, error) {
+				use(ctx)
+				return resilience.GaveUp(ctx), nil
+			})
+			equal(t, name+" with "+code.String(), gaveUp, troubled)
+		}
+	}
+}
+
+func TestTimeoutThatTheQueueCausedIsShedding(t *testing.T) {
+	const late, never = 900 * time.Millisecond, time.Minute
+	for name, tt := range map[string]struct {
+		method   string
+		admitted time.Duration
+		want     codes.Code
+	}{
+		"a write that never started": {put, never, codes.ResourceExhausted},
+		"a write that started late":  {put, late, codes.DeadlineExceeded},
+		"a read that started late":   {declaredRead, late, codes.ResourceExhausted},
+		"a read that had its time":   {declaredRead, time.Millisecond, codes.DeadlineExceeded},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			permits := bulkhead.New(1, bulkhead.WithMaxWait(time.Hour))
+			go resilience.Do(t.Context(), func(context.Context) error { time.Sleep(tt.admitted); return nil }, permits) //nolint:errcheck // it cannot fail
+			synctest.Wait()
+			guard := intercept(t, timeout.New(time.Second), permits)
+			conn := bubbled(t, func(s grpc.ServerStream) error { return silence(0, s) }, grpc.StreamInterceptor(guard.StreamServer))
+			var r resilience.Result
+			_, err := call(t.Context(), conn.dial(t, intercept(t, spyResult(&r))), tt.method)
+			equal(t, name, status.Code(err), tt.want)
+			equal(t, name+": the client is throttled", r.Throttled(), tt.want == codes.ResourceExhausted)
+			time.Sleep(never)
+		})
+	}
+}
+
+func TestReplicaWithAnOpenCircuitDoesNotHoldUpItsClients(t *testing.T) {
+	const roundRobin = `"loadBalancingConfig": [{"round_robin": {}}]`
+	const grpcRetries = `, "methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 3,
+		"initialBackoff": "0.01s", "maxBackoff": "0.01s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]`
+	for name, retries := range map[string]string{"gRPC's retries": grpcRetries, "a retry policy": ""} {
+		synctest.Test(t, func(t *testing.T) {
+			tripped := circuit.New(circuit.WithFailureThreshold(1))
+			_ = resilience.Do(t.Context(), func(context.Context) error { return errors.New("no") }, tripped)
+			reply := func(s grpc.ServerStream) error { return s.SendMsg(new(text)) }
+			replicas := map[string]bubble{"well": bubbled(t, reply), "ill": bubbled(t, reply, grpc.StreamInterceptor(intercept(t, tripped).StreamServer))}
+			addresses := manual.NewBuilderWithScheme("passthrough")
+			addresses.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: "well"}, {Addr: "ill"}}})
+			client := intercept(t)
+			if retries == "" {
+				client = intercept(t, quickRetry(retry.WithoutBudget()))
+			}
+			conn := bubble{}.dial(t, client, grpc.WithResolvers(addresses), grpc.WithDefaultServiceConfig("{"+roundRobin+retries+"}"),
+				grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) { return replicas[addr].DialContext(ctx) }))
+			conn.Connect()
+			synctest.Wait()
+			served := 0
+			for range 40 {
+				ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+				if _, err := call(ctx, conn, get); err == nil {
+					served++
+				}
+				cancel()
+			}
+			equal(t, name+": served", served, 40)
+		})
+	}
+}
+
+func TestStreamKeepsItsPermitAfterItsContextEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var started atomic.Int64
+		conn := bubbled(t, func(s grpc.ServerStream) error {
+			started.Add(1)
+			defer time.Sleep(time.Hour)
+			return s.SendMsg(new(text))
+		}, grpc.StreamInterceptor(intercept(t, bulkhead.New(2)).StreamServer)).dial(t, nil)
+		for range 40 {
+			ctx, cancel := context.WithCancel(t.Context())
+			_ = open(ctx, t, conn, bothWays).RecvMsg(new(text))
+			cancel()
+			synctest.Wait()
+		}
+		equal(t, "handlers running", started.Load(), 2)
+		time.Sleep(time.Hour)
+	})
 }
 
 func TestInjectedErrorHasAStatus(t *testing.T) {

@@ -158,7 +158,7 @@ func (s *stream) explain(err error) error {
 		received = new(outputs)
 	}
 	d := diagnose(err, received, nil)
-	if d.forbidden {
+	if d.forbidden && d.troubled {
 		resilience.GiveUp(s.ctx)
 	}
 	// A message that could not be sent may have followed others that were.

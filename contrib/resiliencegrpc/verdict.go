@@ -8,13 +8,19 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/resilience/resilience"
 )
 
-// pushbackKey is the trailer of gRPC proposal A6.
-const pushbackKey = "grpc-retry-pushback-ms"
+const (
+	// pushbackKey is the trailer of gRPC proposal A6.
+	pushbackKey = "grpc-retry-pushback-ms"
+	// replicaOnlyKey is a trailer that says that a RetryInfo is about one replica,
+	// so a client need not wait before it tries the next.
+	replicaOnlyKey = "resilience-replica-only"
+)
 
 var verdicts = resilience.ProposeKind(propose)
 
@@ -39,11 +45,12 @@ type diagnosis struct {
 	unsent    bool               // no handler can have seen the request
 	lost      bool               // one may have, and its answer did not arrive
 	throttled bool               // the server said "not now"
+	troubled  bool               // its status is a failure or overload, and not a final answer
 	forbidden bool               // the server said not to retry
 }
 
-// diagnoseAnswer judges a server's status, and the values of its pushback trailer.
-func diagnoseAnswer(st *status.Status, pushback []string) (d diagnosis) {
+// diagnoseAnswer judges a server's status and trailer.
+func diagnoseAnswer(st *status.Status, trailer metadata.MD) (d diagnosis) {
 	v := &d.verdict
 	switch st.Code() {
 	case codes.Canceled:
@@ -63,8 +70,12 @@ func diagnoseAnswer(st *status.Status, pushback []string) (d diagnosis) {
 	}
 
 	wait, hinted := retryInfo(st)
-	v.Retry, v.After = v.Retry || hinted, wait
-	if len(pushback) > 0 {
+	v.Retry = v.Retry || hinted
+	if len(trailer[replicaOnlyKey]) == 0 {
+		v.After = wait
+	}
+	d.troubled = v.Retry || v.Outcome == resilience.Failure || st.Code() == codes.ResourceExhausted
+	if pushback := trailer[pushbackKey]; len(pushback) > 0 {
 		wait, allowed := parsePushback(pushback)
 		v.Retry, v.After = allowed, max(v.After, wait)
 		hinted, d.forbidden = hinted || allowed, !allowed
