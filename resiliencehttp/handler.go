@@ -14,8 +14,9 @@ import (
 var errHandlerSkipped = errors.New("resiliencehttp: a policy returned neither a response nor an error")
 
 type handlerConfig struct {
-	respond  func(w http.ResponseWriter, r *http.Request, status int, err error)
-	problems check.Problems
+	respond        func(w http.ResponseWriter, r *http.Request, status int, err error)
+	deadlineHeader string
+	problems       check.Problems
 }
 
 // A HandlerOption configures [NewHandler]. A nil HandlerOption does nothing.
@@ -41,8 +42,9 @@ func WithErrorResponse(respond func(w http.ResponseWriter, r *http.Request, stat
 // A rejection that matches [resilience.ErrShed] is answered 429, which clients
 // do not count as a failure, and any other 503. Both have Retry-After, in whole
 // seconds: the wait that the policy gives, or 1. If a timeout ends the request's
-// context and h has written nothing, the answer is 503. It is 429 if a limiter's
-// queue used up the time, and either h had not started or the method is GET or HEAD.
+// context and h writes nothing, or then only an empty 200, the answer is 503 with
+// none of h's headers. It is 429 if a limiter's queue used up the time, and either
+// h had not started or the method is GET or HEAD.
 //
 // The status is the call's outcome: 500 and above is a failure, as a panic is,
 // and policies see 400 and above as a [*StatusError]. A response that flushes,
@@ -51,6 +53,10 @@ func WithErrorResponse(respond func(w http.ResponseWriter, r *http.Request, stat
 //
 // If h fails after a call made with the request's context gave up retrying, the
 // response has the header X-Should-Retry: false. See [resilience.GiveUp].
+//
+// With timeout.WithAbandon, put the router inside NewHandler. Routers such as chi
+// and gin reuse a request's state once it is answered, so a handler abandoned
+// under one can read another request's parameters.
 //
 // Events carry the attribute method, and route if a [http.ServeMux] has chosen
 // one. With bad arguments every request is answered 500, with the reason, which
@@ -83,11 +89,19 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer unwrapAbort()
-	s := &served{inner: h.inner, req: r, under: w}
-	comeBack, err := resilience.ServeStream(r.Context(), s.run, s, servedVerdicts, h.policy)
+	ctx := r.Context()
+	if allowed, ok := timeAllowed(r, h.deadlineHeader); ok {
+		var end func()
+		ctx, end = withClientDeadline(ctx, allowed)
+		defer end()
+	}
+	s := &served{inner: h.inner, req: r, under: w, early: readEarly(r)}
+	defer s.early.wait()
+	comeBack, err := resilience.ServeStream(ctx, s.run, s, servedVerdicts, h.policy)
 	if s.takeBack() {
 		return
 	}
+	s.skipUpload()
 
 	// Clients take a 429 to mean that nothing changed, so a write that began never gets one.
 	unchanged := comeBack > 0 || r.Method == http.MethodGet || r.Method == http.MethodHead

@@ -27,6 +27,7 @@ type served struct {
 	inner http.Handler
 	req   *http.Request
 	under http.ResponseWriter
+	early *earlyBody // nil unless the body may be read while the request is queued
 
 	mu      sync.Mutex
 	ctx     context.Context // the handler's, or nil until it starts
@@ -37,7 +38,7 @@ type served struct {
 	writer   servedWriter
 	returned bool // the handler did, rather than panic
 
-	queuedTooLong bool // a timeout ended the call, and a limiter blames its own queue
+	queuedTooLong bool // the call ran out of time, and a limiter blames its own queue
 }
 
 // Run is the outermost policy. It labels the events, and sees the last verdict.
@@ -47,7 +48,7 @@ func (s *served) Run(ctx context.Context, next resilience.Next) resilience.Resul
 		attrs = append(attrs, slog.String("route", s.req.Pattern))
 	}
 	r := next.WithAttrs(attrs...).Run(ctx)
-	s.queuedTooLong = ctx.Err() == nil && errors.Is(r.Err, resilience.ErrPolicyTimeout) && r.Verdict().Outcome == resilience.Inconclusive
+	s.queuedTooLong = errors.Is(r.Err, context.DeadlineExceeded) && r.Kind() == resilience.KindInconclusive && (!r.Ran() || ctx.Err() == nil)
 	return r
 }
 
@@ -66,14 +67,14 @@ func (s *served) run(ctx context.Context, streaming func()) error {
 	case status == 0 && ctx.Err() != nil:
 		// The handler gave up, and an empty 200 would say that it had not. A
 		// client that only closed its sending side still gets the usual answer.
-		if errors.Is(s.req.Context().Err(), context.Canceled) {
+		if errors.Is(ctx.Err(), context.Canceled) && s.req.Context().Err() != nil {
 			s.writer.commit(http.StatusOK)
 		}
 		return ctx.Err()
 	case status == 0:
 		s.writer.commit(http.StatusOK)
 	case servedStatuses.isError(status):
-		return &StatusError{Method: r.Method, Host: r.Host, StatusCode: status, Header: s.writer.header}
+		return &StatusError{Method: r.Method, Host: r.Host, StatusCode: status, Header: s.writer.draft.header}
 	}
 	return nil
 }
@@ -87,11 +88,15 @@ func (s *served) begin(ctx context.Context, streaming func()) (*http.Request, ht
 	}
 	s.running.Add(1)
 	s.ctx = ctx
-	s.writer = servedWriter{served: s, header: s.under.Header().Clone(), streaming: streaming}
-	if _, ok := unwrapTo[http.Hijacker](s.under); ok {
-		return s.req.WithContext(ctx), servedHijacker{&s.writer}
+	s.writer = servedWriter{served: s, draft: newHeaderDraft(s.under.Header()), streaming: streaming}
+	r := s.req.WithContext(ctx)
+	if s.early.stop() {
+		r.Body = s.early
 	}
-	return s.req.WithContext(ctx), &s.writer
+	if _, ok := unwrapTo[http.Hijacker](s.under); ok {
+		return r, servedHijacker{&s.writer}
+	}
+	return r, &s.writer
 }
 
 // end makes up for the handler having had copies of the request and the header.
@@ -100,11 +105,9 @@ func (s *served) end(r *http.Request, ownsForm bool) {
 	if ownsForm && r.MultipartForm != nil {
 		_ = r.MultipartForm.RemoveAll() // net/http removes only the original's files
 	}
-	switch {
-	case s.writer.status != 0:
-		s.writer.copyTrailers()
-	case !s.returned:
-		s.writer.copyHeader() // for the middleware that recovers
+	// Trailers may have been set in the draft, and middleware that recovers a panic sends the header.
+	if (s.writer.status != 0 || !s.returned) && s.lend() {
+		s.writer.draft.publish(s.under.Header())
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,7 +116,18 @@ func (s *served) end(r *http.Request, ownsForm bool) {
 	}
 }
 
-// lend reports whether the handler may use the server's ResponseWriter.
+// borrow lets the handler use the server's ResponseWriter once, unless it is shut
+// out. Unlike after lend, ServeHTTP can still answer without waiting for it.
+func (s *served) borrow(use func(http.ResponseWriter)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.taken {
+		use(s.under)
+	}
+}
+
+// lend gives the handler the server's ResponseWriter until it returns. It reports
+// false if the handler is shut out.
 func (s *served) lend() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

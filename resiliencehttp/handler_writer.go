@@ -2,58 +2,34 @@ package resiliencehttp
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"io"
-	"maps"
 	"net"
 	"net/http"
-	"strings"
 )
 
 // servedStreamAfter is the length at which a body that is never flushed counts
 // as a stream. Beyond about this much, writing waits for the client to read.
 const servedStreamAfter = 64 << 10
 
-// A servedWriter is a handler's ResponseWriter. It notes the status, and when the
-// response turns into a stream.
+// A servedWriter is a handler's ResponseWriter. It owns the response only until
+// the handler commits to a status, since a timeout may replace it until then.
+// After that it passes everything through, and notes when a stream begins.
 type servedWriter struct {
-	served *served
-	// header is a copy, so that an abandoned handler can go on changing it, and
-	// so that a timed-out one leaves no Content-Length or Cache-Control on the 503.
-	header    http.Header
+	served    *served
+	draft     headerDraft
 	streaming func()
-	status    int // 0 until the final one is chosen
+	status    int  // 0 until the response is committed
+	lateOK    bool // the handler wrote a 200 after its deadline, which is held back
 	written   int
 }
 
-func (w *servedWriter) Header() http.Header { return w.header }
-
-// copyHeader hands the header to the server, unless the handler is shut out.
-func (w *servedWriter) copyHeader() bool {
-	if !w.served.lend() {
-		return false
+func (w *servedWriter) Header() http.Header {
+	if w.status != 0 {
+		return w.served.under.Header()
 	}
-	to := w.served.under.Header()
-	clear(to)
-	maps.Copy(to, w.header)
-	return true
-}
-
-// copyTrailers hands over the part of the header that is sent after the body.
-func (w *servedWriter) copyTrailers() {
-	to := w.served.under.Header()
-	for name, values := range w.header {
-		if strings.HasPrefix(name, http.TrailerPrefix) {
-			to[name] = values
-		}
-	}
-	for _, declared := range w.header["Trailer"] {
-		for name := range strings.SplitSeq(declared, ",") {
-			name = http.CanonicalHeaderKey(strings.TrimSpace(name))
-			if values, ok := w.header[name]; ok {
-				to[name] = values
-			}
-		}
-	}
+	return w.draft.header
 }
 
 // commit settles the status and header, unless they are settled already. It
@@ -62,13 +38,14 @@ func (w *servedWriter) commit(status int) bool {
 	if w.status != 0 {
 		return true
 	}
-	if servedStatuses.failing(status) || servedStatuses.retried(status) {
-		w.served.forbidRetryIfGaveUp(w.header)
-	}
-	if !w.copyHeader() {
+	if !w.served.lend() {
 		return false
 	}
 	w.status = status
+	w.draft.publish(w.Header())
+	if servedStatuses.failing(status) || servedStatuses.retried(status) {
+		w.served.forbidRetryIfGaveUp(w.Header())
+	}
 	return true
 }
 
@@ -81,13 +58,23 @@ func (w *servedWriter) stream() {
 }
 
 func (w *servedWriter) WriteHeader(status int) {
-	informational := w.status == 0 && status < http.StatusOK && status != http.StatusSwitchingProtocols
-	if informational && w.copyHeader() || !informational && w.commit(status) {
+	undecided := w.status == 0
+	switch {
+	case w.lateOK || undecided && status == http.StatusOK && errors.Is(w.served.ctx.Err(), context.DeadlineExceeded):
+		// Routers such as gin write a 200 for a handler that gave up in silence.
+		// It stands only if a body or a flush follows.
+		w.lateOK = true
+	case undecided && status < http.StatusOK && status != http.StatusSwitchingProtocols:
+		w.served.borrow(func(under http.ResponseWriter) { w.draft.sendInformational(under, status) })
+	case w.commit(status):
 		w.served.under.WriteHeader(status)
 	}
 }
 
 func (w *servedWriter) Write(p []byte) (int, error) {
+	if w.lateOK && len(p) == 0 {
+		return 0, nil
+	}
 	if !w.commit(http.StatusOK) {
 		return 0, http.ErrHandlerTimeout
 	}
@@ -122,7 +109,7 @@ func (w *servedWriter) FlushError() error {
 	return http.NewResponseController(w.served.under).Flush()
 }
 
-// Unwrap gives [http.ResponseController] the server's deadlines and full duplex.
+// Unwrap leads to the other methods of the server's writer, such as its deadlines.
 func (w *servedWriter) Unwrap() http.ResponseWriter {
 	if !w.served.lend() {
 		return nil
@@ -138,6 +125,13 @@ func (w *servedWriter) CloseNotify() <-chan bool {
 	return nil
 }
 
+func (w *servedWriter) Push(target string, opts *http.PushOptions) error {
+	if p, ok := unwrapTo[http.Pusher](w.Unwrap()); ok {
+		return p.Push(target, opts)
+	}
+	return http.ErrNotSupported
+}
+
 // A servedHijacker is a servedWriter on a connection that can be hijacked.
 type servedHijacker struct{ *servedWriter }
 
@@ -145,11 +139,13 @@ func (w servedHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if !w.served.lend() {
 		return nil, nil, http.ErrHandlerTimeout
 	}
-	conn, rw, err := http.NewResponseController(w.served.under).Hijack()
+	control := http.NewResponseController(w.served.under)
+	if w.status == http.StatusSwitchingProtocols {
+		_ = control.Flush() // a writer that defers its status, as gin's does, would never send it
+	}
+	conn, rw, err := control.Hijack()
 	if err == nil {
-		if w.status == 0 {
-			w.status = http.StatusSwitchingProtocols
-		}
+		w.commit(http.StatusSwitchingProtocols)
 		w.stream()
 	}
 	return conn, rw, err

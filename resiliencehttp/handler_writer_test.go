@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -67,6 +68,21 @@ func TestProtectedHandlerAnswersAsABareOneDoes(t *testing.T) {
 			_, hijacker := w.(http.Hijacker)
 			gone := w.(interface{ CloseNotify() <-chan bool }).CloseNotify()
 			fmt.Fprint(w, hijacker, gone != nil, c.SetReadDeadline(later), c.SetWriteDeadline(later), c.EnableFullDuplex(), c.Flush())
+		},
+		"a default header suppressed": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header()["Content-Type"] = nil
+			_, _ = io.WriteString(w, "<html>")
+		},
+		"a trailer set late": func(w http.ResponseWriter, _ *http.Request) {
+			w.(http.Flusher).Flush()
+			w.Header().Set(http.TrailerPrefix+"One", "1")
+		},
+		"a push": func(w http.ResponseWriter, _ *http.Request) {
+			err := http.ErrNotSupported.Error()
+			if p, ok := w.(http.Pusher); ok {
+				err = p.Push("no path", nil).Error()
+			}
+			fmt.Fprint(w, err)
 		},
 		"hijacking": func(w http.ResponseWriter, _ *http.Request) {
 			conn, _, err := http.NewResponseController(w).Hijack()
@@ -150,6 +166,25 @@ func TestLongLivedResponseIsNotASlowCall(t *testing.T) {
 				testkit.Equal(t, "state", breaker.State(), tc.want)
 				testkit.Equal(t, "permits held at the end", permits.InFlight(), 0)
 			})
+		})
+	}
+}
+
+func TestStreamKeepsItsPermitAfterItsContextEnds(t *testing.T) {
+	for _, opt := range []timeout.Option{nil, timeout.WithAbandon()} {
+		synctest.Test(t, func(t *testing.T) {
+			var started atomic.Int32
+			h := protect(func(w http.ResponseWriter, _ *http.Request) {
+				started.Add(1)
+				w.(http.Flusher).Flush()
+				time.Sleep(time.Hour)
+			}, timeout.New(time.Second, opt), bulkhead.New(2))
+			for range 40 {
+				go recordResponse(t, h)
+				time.Sleep(2 * time.Second)
+			}
+			testkit.Equal(t, "handlers running", started.Load(), 2)
+			time.Sleep(time.Hour)
 		})
 	}
 }

@@ -62,7 +62,9 @@ type Option func(*config)
 // late panic is a [resilience.EventLatePanic].
 //
 // The function may then run after the call has returned, so it must not write
-// to the caller's variables.
+// to the caller's variables, or use what the caller pools. On an HTTP server, put
+// a router such as chi or gin inside resiliencehttp.NewHandler: under the router,
+// an abandoned handler can read another request's parameters.
 func WithAbandon() Option { return func(c *config) { c.abandon = true } }
 
 // WithIdle sets how long a stream may be silent after its first item. By default
