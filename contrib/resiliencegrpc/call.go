@@ -2,12 +2,9 @@ package resiliencegrpc
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/resilience/resilience"
@@ -54,9 +51,6 @@ func (c *clientCall) Run(ctx context.Context, next resilience.Next) resilience.R
 func (c *clientCall) failed(ctx context.Context, err error, received *outputs) error {
 	if err == nil {
 		return nil
-	}
-	if status.Code(err) == codes.Canceled && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = status.FromContextError(ctx.Err()).Err() // gRPC saw only that an untimed context ended
 	}
 	d := diagnose(err, received, c.cc)
 	if d.forbidden && d.troubled {

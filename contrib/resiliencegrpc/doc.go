@@ -22,6 +22,9 @@
 // fault of the caller's own (credentials, encoding, size) is Inconclusive.
 // [WithUnknownOutcomes] marks the writes whose answer was lost.
 //
+// For streams, [WithStreaming] makes a timeout bound each wait for a message, and
+// a stream that breaks count as a failure.
+//
 // An error from a policy carries a status and still matches the policy's own,
 // such as circuit.ErrOpen. Events carry the attribute method.
 //

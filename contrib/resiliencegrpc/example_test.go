@@ -20,6 +20,7 @@ import (
 	"github.com/resilience/resilience/contrib/resiliencegrpc"
 	"github.com/resilience/resilience/ratelimit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -37,14 +38,9 @@ func Example() {
 	server := grpc.NewServer()
 	target, creds := serveHealth(server), insecure.NewCredentials()
 
-	calls := resilience.MustNew(resilience.WithPolicies(
-		timeout.New(10*time.Second), circuit.New(circuit.WithAdaptive()), retry.New(), bulkhead.New(1000, bulkhead.WithAdaptive()),
-	))
-	streams := resilience.MustNew(resilience.WithPolicies(circuit.New(circuit.WithAdaptive()), bulkhead.New(8)))
-
-	guard, err := resiliencegrpc.New(calls,
-		resiliencegrpc.WithIdempotent("/grpc.health.v1.Health/Check"),
-		resiliencegrpc.WithMethodPolicy("/grpc.health.v1.Health/Watch", streams),
+	guard, err := resiliencegrpc.New(standard.New("health", 10*time.Second),
+		resiliencegrpc.WithIdempotent("/grpc.health.v1.Health/"),
+		resiliencegrpc.WithStreaming("/grpc.health.v1.Health/"),
 	)
 	if err != nil {
 		log.Fatal(err)
@@ -67,6 +63,41 @@ func Example() {
 	// Output:
 	// OK retried: false
 	// Unavailable retried: true
+}
+
+// The timeout bounds each wait for a message, so a silent server ends the stream.
+func ExampleWithStreaming() {
+	server := grpc.NewServer()
+	defer server.Stop()
+
+	const watch = "/grpc.health.v1.Health/Watch"
+	guard, err := resiliencegrpc.New(standard.New("health", time.Second),
+		resiliencegrpc.WithIdempotent(watch), resiliencegrpc.WithStreaming(watch))
+	if err != nil {
+		log.Fatal(err)
+	}
+	conn, err := grpc.NewClient(serveHealth(server),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithChainStreamInterceptor(guard.StreamClient))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+
+	stream, err := healthpb.NewHealthClient(conn).Watch(context.Background(), &healthpb.HealthCheckRequest{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for {
+		update, err := stream.Recv()
+		if err != nil {
+			fmt.Println(status.Code(err), "silent for too long:", errors.Is(err, timeout.ErrExceeded))
+			break
+		}
+		fmt.Println(update.GetStatus())
+	}
+	// Output:
+	// SERVING
+	// DeadlineExceeded silent for too long: true
 }
 
 func ExampleWithFirstMessage() {

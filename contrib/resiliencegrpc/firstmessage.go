@@ -16,9 +16,9 @@ import (
 
 var errSecondRequest = status.Error(codes.Internal, "resiliencegrpc: a server-streaming method takes one request")
 
-// A lazyStream is the stream of a method given to WithFirstMessage. It keeps the
-// request, and runs the policies when the caller first waits for the server:
-// only then is there a message to read the first reply into.
+// A lazyStream is a server stream whose attempts last until the first message. It
+// keeps the request, and runs the policies when the caller first waits for the
+// server: only then is there a message to read the first reply into.
 type lazyStream struct {
 	ctx  context.Context
 	call *streamCall
@@ -146,8 +146,7 @@ type firstWait struct {
 
 // run returns io.EOF with the stream if that ended well without a message.
 func (w *firstWait) run(ctx context.Context) (*stream, error) {
-	defer w.messages.takeBack()
-	s, err := w.call.hold(ctx, w.attempt, outliveTimeouts{ctx})
+	s, err := w.choose(ctx)
 	switch {
 	case err != nil:
 		return nil, err
@@ -158,6 +157,12 @@ func (w *firstWait) run(ctx context.Context) (*stream, error) {
 		return s, w.messages.setReply(s.first)
 	}
 	return s, nil
+}
+
+// choose takes the messages back, so that no attempt reads the reply while it is set.
+func (w *firstWait) choose(ctx context.Context) (*stream, error) {
+	defer w.messages.takeBack()
+	return w.call.choose(ctx, w.attempt)
 }
 
 func (w *firstWait) attempt(ctx context.Context) (s *stream, err error) {
@@ -184,10 +189,10 @@ func (w *firstWait) exchange(ctx context.Context, req, reply any) (*stream, erro
 	}
 	received := &s.outputs
 	if err = w.sendAndWait(s, req, reply); err == nil || errors.Is(err, io.EOF) {
-		if detach(ctx) {
+		if ctx.Err() == nil {
 			return s, nil
 		}
-		<-ctx.Done() // the answer came as the time ran out
+		// The answer came as the time ran out, which has ended the rest of the stream.
 		err, received = status.FromContextError(ctx.Err()).Err(), new(outputs)
 	}
 	s.cancel()

@@ -5,18 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/resilience/resilience"
@@ -30,32 +28,39 @@ import (
 
 var serverStreams = &grpc.StreamDesc{ServerStreams: true}
 
-// watching is a real server in a synctest bubble, and a client with the option.
-// The handler is told which call it is, from 1, and that is in its header and trailer.
-func watching(t *testing.T, handler func(call int, s grpc.ServerStream) error, policies ...resilience.Policy) *grpc.ClientConn {
-	var s server
-	g := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-		req, call := new(text), int(s.calls.Add(1))
-		if err := stream.RecvMsg(req); err != nil {
-			return err
-		}
-		equal(t, "request", req.GetValue(), "request")
-		md := metadata.Pairs("call", strconv.Itoa(call))
-		_ = stream.SetHeader(md)
-		stream.SetTrailer(md)
-		return handler(call, stream)
-	}))
-	listener := bufconn.Listen(1 << 16)
-	go g.Serve(listener) //nolint:errcheck // it ends with Stop
-	t.Cleanup(g.Stop)
-	conn, err := grpc.NewClient("passthrough:///bubble", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }),
-		grpc.WithStreamInterceptor(interceptWith(t, pipeline(policies...), resiliencegrpc.WithFirstMessage("/test.Store/")).StreamClient))
-	if err != nil {
-		t.Fatal(err)
+var streamOptions = map[string]resiliencegrpc.Option{
+	"WithFirstMessage": resiliencegrpc.WithFirstMessage("/test.Store/"), "WithStreaming": resiliencegrpc.WithStreaming("/test.Store/"),
+}
+
+// A watcher returns a client of a real server. The handler is told which call it
+// is, from 1, and that is in its header and trailer.
+type watcher func(t *testing.T, handler func(call int, s grpc.ServerStream) error, policies ...resilience.Policy) *grpc.ClientConn
+
+func watcherWith(opt resiliencegrpc.Option) watcher {
+	return func(t *testing.T, handler func(int, grpc.ServerStream) error, policies ...resilience.Policy) *grpc.ClientConn {
+		var calls atomic.Int64
+		return bubbled(t, func(stream grpc.ServerStream) error {
+			req, call := new(text), int(calls.Add(1))
+			if err := stream.RecvMsg(req); err != nil {
+				return err
+			}
+			equal(t, "request", req.GetValue(), "request")
+			md := metadata.Pairs("call", strconv.Itoa(call))
+			_ = stream.SetHeader(md)
+			stream.SetTrailer(md)
+			return handler(call, stream)
+		}).dial(t, interceptWith(t, pipeline(policies...), opt))
 	}
-	t.Cleanup(func() { conn.Close() })
-	return conn
+}
+
+// withEitherOption runs test in a synctest bubble for each option: until the first
+// message they do the same.
+func withEitherOption(t *testing.T, test func(*testing.T, watcher)) {
+	for name, opt := range streamOptions {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { test(t, watcherWith(opt)) })
+		})
+	}
 }
 
 // startWatch does what generated code does.
@@ -92,6 +97,7 @@ func TestWatchIsRetriedUntilItsFirstMessageAndThenOutlivesTheTimeouts(t *testing
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
+				watching := watcherWith(streamOptions["WithFirstMessage"])
 				permits := bulkhead.New(1)
 				conn := watching(t, func(call int, s grpc.ServerStream) error {
 					switch call {
@@ -123,7 +129,7 @@ func TestServerThatFailsEveryWatchOpensTheBreaker(t *testing.T) {
 		codes.Internal:         func(int, grpc.ServerStream) error { return status.Error(codes.Internal, "no") },
 		codes.DeadlineExceeded: silence,
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		withEitherOption(t, func(t *testing.T, watching watcher) {
 			conn := watching(t, handler, timeout.New(time.Second), circuit.New(circuit.WithFailureThreshold(1)))
 			var o outputs
 			s := startWatch(t.Context(), t, conn, o.options()...)
@@ -146,7 +152,7 @@ func TestServerThatFailsEveryWatchOpensTheBreaker(t *testing.T) {
 }
 
 func TestWatchIsNotRetriedAfterItsFirstMessage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	withEitherOption(t, func(t *testing.T, watching watcher) {
 		all, err := readAll(startWatch(t.Context(), t, watching(t, func(call int, s grpc.ServerStream) error {
 			_ = s.SendMsg(wrapperspb.String(strconv.Itoa(call)))
 			return status.Error(codes.Unavailable, "later")
@@ -157,7 +163,7 @@ func TestWatchIsNotRetriedAfterItsFirstMessage(t *testing.T) {
 }
 
 func TestWatchWhoseRequestIsTooLargeIsTheCallersFault(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	withEitherOption(t, func(t *testing.T, watching watcher) {
 		var v resilience.Verdict
 		s := startWatch(t.Context(), t, watching(t, silence, spy(&v)), grpc.MaxCallSendMsgSize(1))
 		failed(t, s.RecvMsg(new(text)), codes.ResourceExhausted)
@@ -166,7 +172,7 @@ func TestWatchWhoseRequestIsTooLargeIsTheCallersFault(t *testing.T) {
 }
 
 func TestEmptyWatchIsASuccess(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	withEitherOption(t, func(t *testing.T, watching watcher) {
 		var v resilience.Verdict
 		permits := bulkhead.New(1)
 		s := startWatch(t.Context(), t, watching(t, func(int, grpc.ServerStream) error { return nil }, spy(&v), permits))
@@ -180,6 +186,7 @@ func TestEmptyWatchIsASuccess(t *testing.T) {
 
 func TestWatchWhoseHeaderIsAskedForLastsUntilThat(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		watching := watcherWith(streamOptions["WithFirstMessage"])
 		s := startWatch(t.Context(), t, watching(t, func(call int, s grpc.ServerStream) error {
 			if call == 1 {
 				return silence(call, s)
@@ -203,7 +210,7 @@ func TestWatchStillEndsWithItsCallersContext(t *testing.T) {
 	for name, tt := range map[string]struct {
 		sends, reads bool
 	}{"before a message": {false, true}, "after one": {true, true}, "never read": {true, false}} {
-		synctest.Test(t, func(t *testing.T) {
+		withEitherOption(t, func(t *testing.T, watching watcher) {
 			permits, start := bulkhead.New(1), time.Now()
 			conn := watching(t, func(call int, s grpc.ServerStream) error {
 				deadline, _ := s.Context().Deadline()
@@ -230,7 +237,7 @@ func TestWatchStillEndsWithItsCallersContext(t *testing.T) {
 }
 
 func TestWatchWhoseMessagesCannotBeCopied(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	withEitherOption(t, func(t *testing.T, watching watcher) {
 		conn := watching(t, func(call int, s grpc.ServerStream) error {
 			if time.Sleep(time.Minute); call == 1 {
 				return status.Error(codes.Unavailable, "not yet")
@@ -241,5 +248,35 @@ func TestWatchWhoseMessagesCannotBeCopied(t *testing.T) {
 		failed(t, errors.Join(s.SendMsg(&req), s.RecvMsg(&reply)), codes.OK)
 		equal(t, "reply", reply, "2")
 		equal(t, "EOF", s.RecvMsg(&reply) == io.EOF, true)
+	})
+}
+
+func TestFailureAfterTheFirstMessageIsNotJudged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		breaker := circuit.New(circuit.WithFailureThreshold(1))
+		_, err := readAll(startWatch(t.Context(), t, watcherWith(streamOptions["WithFirstMessage"])(t, sendThen(status.Error(codes.Internal, "no")), breaker)))
+		failed(t, err, codes.Internal)
+		equal(t, "state", breaker.State(), circuit.Closed)
+	})
+}
+
+func TestLingeringHedgeDoesNotTouchTheCallersReply(t *testing.T) {
+	withEitherOption(t, func(t *testing.T, watching watcher) {
+		// The first attempt wakes as the second wins, so that the race detector sees them overlap.
+		var attempts atomic.Int64
+		linger := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			if attempts.Add(1)%2 == 1 {
+				<-ctx.Done()
+				ctx = context.WithoutCancel(ctx)
+			}
+			return next.Run(ctx)
+		})
+		conn := watching(t, sendThen(nil), hedge.New(time.Second, hedge.WithoutBudget()), linger)
+		for range 200 {
+			all, err := readAll(startWatch(t.Context(), t, conn))
+			failed(t, err, codes.OK)
+			equal(t, "messages", all, []string{"first"})
+			synctest.Wait()
+		}
 	})
 }

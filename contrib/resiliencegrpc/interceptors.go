@@ -27,7 +27,7 @@ type Interceptors struct {
 // [WithMethodPolicy] names another. Its error joins every bad option, those of
 // the policies included.
 func New(p resilience.Policy, opts ...Option) (*Interceptors, error) {
-	c := config{policies: make(map[string]resilience.Policy), idempotent: make(methodSet), firstMessage: make(methodSet)}
+	c := config{policies: make(map[string]resilience.Policy), idempotent: make(methodSet), streams: make(map[string]streamMode)}
 	c.checkPolicy("New(nil)", p)
 	for _, opt := range opts {
 		if opt != nil {
@@ -57,16 +57,22 @@ func (i *Interceptors) route(ctx context.Context, method string) (context.Contex
 
 func serviceOf(method string) string { return method[:strings.LastIndexByte(method, '/')+1] }
 
-// declaredLevel returns the idempotency_level in a method's proto. It keeps no
-// cache, since the callers of a proxy choose the names and could fill one.
-func declaredLevel(method string) descriptorpb.MethodOptions_IdempotencyLevel {
+// declaredService returns the descriptor of a method's service, or nil if that is
+// not linked in, and the method's short name. It keeps no cache, since the callers
+// of a proxy choose the names and could fill one.
+func declaredService(method string) (protoreflect.ServiceDescriptor, protoreflect.Name) {
 	service, name, _ := strings.Cut(strings.TrimPrefix(method, "/"), "/")
 	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service))
-	s, ok := found.(protoreflect.ServiceDescriptor)
-	if !ok {
-		return descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
+	s, _ := found.(protoreflect.ServiceDescriptor)
+	return s, protoreflect.Name(name)
+}
+
+// declaredLevel returns the idempotency_level in a method's proto.
+func declaredLevel(method string) descriptorpb.MethodOptions_IdempotencyLevel {
+	var m protoreflect.MethodDescriptor
+	if service, name := declaredService(method); service != nil {
+		m = service.Methods().ByName(name)
 	}
-	m := s.Methods().ByName(protoreflect.Name(name))
 	if m == nil {
 		return descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
 	}

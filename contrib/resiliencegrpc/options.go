@@ -13,7 +13,7 @@ import (
 type config struct {
 	policies         map[string]resilience.Policy
 	idempotent       methodSet
-	firstMessage     methodSet
+	streams          map[string]streamMode
 	unknownOutcomes  bool
 	negativePushback bool
 	wrappers         []func(*resilience.Pipeline) (*resilience.Pipeline, error)
@@ -59,20 +59,55 @@ func WithMethodPolicy(method string, p resilience.Policy) Option {
 // here or in an enclosing one. The error keeps its status.
 func WithUnknownOutcomes() Option { return func(c *config) { c.unknownOutcomes = true } }
 
-// WithFirstMessage makes a client's attempt at a server-streaming method last
-// until the first message, so that it is timed, judged and retried on that. The
-// stream then outlives the policies' timeouts, and keeps its permits until it ends.
-// Names are as for [WithIdempotent]. Methods of other kinds are not affected.
+// WithStreaming makes a client treat the messages of these methods by the rules of
+// [resilience.Stream]. A timeout policy bounds each wait for the server, and not
+// the whole. A stream that breaks is one failed call. It keeps its permits until
+// it ends, and the server is sent only the caller's deadline.
 //
-// The request is sent by the first RecvMsg, which is where a rejection is
-// returned. If Header is called first, the attempt lasts until the header.
+// An attempt at a server-streaming method lasts until the first message, and may
+// be retried or hedged if the method is idempotent. The request is sent by the
+// first RecvMsg, which is where a rejection is returned. If Header is called
+// first, the attempt lasts until the header.
+//
+// An attempt at a client-streaming or bidirectional method lasts only until the
+// stream is open, so no message is ever sent twice. A SendMsg that blocks is a
+// wait for the server too.
+//
+// Names are as for [WithIdempotent], and a service's unary methods are not
+// affected. If a service's generated code is linked in, naming a method that it
+// lacks, or one that is unary, is an error.
+func WithStreaming(methods ...string) Option {
+	return func(c *config) {
+		for _, method := range methods {
+			c.setStreamMode("WithStreaming", method, judgedToTheEnd)
+			service, name := declaredService(method)
+			if service == nil || name == "" {
+				continue
+			}
+			if m := service.Methods().ByName(name); m == nil || !m.IsStreamingClient() && !m.IsStreamingServer() {
+				c.problems = append(c.problems, fmt.Errorf("resiliencegrpc: WithStreaming(%q): must be a streaming method of %s", method, service.FullName()))
+			}
+		}
+	}
+}
+
+// WithFirstMessage is [WithStreaming] with nothing judged after the first message:
+// a later silence has no limit, and a later failure opens no breaker. Prefer
+// WithStreaming. Only server-streaming methods are affected.
 func WithFirstMessage(methods ...string) Option {
 	return func(c *config) {
 		for _, method := range methods {
-			c.checkName("WithFirstMessage", method)
-			c.firstMessage[method] = true
+			c.setStreamMode("WithFirstMessage", method, judgedAtFirstMessage)
 		}
 	}
+}
+
+func (c *config) setStreamMode(option, method string, mode streamMode) {
+	c.checkName(option, method)
+	if earlier, set := c.streams[method]; set && earlier != mode {
+		c.problems = append(c.problems, fmt.Errorf("resiliencegrpc: %q is given to both WithStreaming and WithFirstMessage", method))
+	}
+	c.streams[method] = mode
 }
 
 // WithNegativePushback makes a server tell its client not to retry, when a

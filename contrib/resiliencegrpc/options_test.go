@@ -31,6 +31,7 @@ func init() {
 			method {name: "Read" `+types+` options {idempotency_level: NO_SIDE_EFFECTS}}
 			method {name: "Set" `+types+` options {idempotency_level: IDEMPOTENT}}
 			method {name: "Add" `+types+`}
+			method {name: "Follow" `+types+` server_streaming: true}
 		}`), &file)
 	if err != nil {
 		panic(err)
@@ -76,6 +77,8 @@ func TestBadOptionsAreAllReported(t *testing.T) {
 		resiliencegrpc.WithMethodPolicy("", bulkhead.New(0)),
 		resiliencegrpc.WithMethodPolicy(get, (*resilience.Pipeline)(nil)),
 		resiliencegrpc.WithFirstMessage("Watch"),
+		resiliencegrpc.WithStreaming("Follow", "/test.Declared/Read", "/test.Declared/Flolow", "/test.Declared/Follow", "/test.Declared/", watch),
+		resiliencegrpc.WithFirstMessage(watch),
 		resiliencegrpc.WithWrapper(nil),
 	)
 	const form = `: must be "/package.Service/Method" or "/package.Service/"`
@@ -90,6 +93,10 @@ func TestBadOptionsAreAllReported(t *testing.T) {
 		`bulkhead: New(0): must be at least 1`,
 		`resiliencegrpc: WithMethodPolicy("/test.Store/Get", nil): must be non-nil`,
 		`resiliencegrpc: WithFirstMessage("Watch")` + form,
+		`resiliencegrpc: WithStreaming("Follow")` + form,
+		`resiliencegrpc: WithStreaming("/test.Declared/Read"): must be a streaming method of test.Declared`,
+		`resiliencegrpc: WithStreaming("/test.Declared/Flolow"): must be a streaming method of test.Declared`,
+		`resiliencegrpc: "/test.Store/Watch" is given to both WithStreaming and WithFirstMessage`,
 		`resiliencegrpc: WithWrapper(nil): must be non-nil`,
 	})
 }

@@ -357,7 +357,7 @@ func TestReplicaWithAnOpenCircuitDoesNotHoldUpItsClients(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			tripped := circuit.New(circuit.WithFailureThreshold(1))
 			_ = resilience.Do(t.Context(), func(context.Context) error { return errors.New("no") }, tripped)
-			reply := func(s grpc.ServerStream) error { return s.SendMsg(new(text)) }
+			reply := func(s grpc.ServerStream) error { return errors.Join(s.RecvMsg(new(text)), s.SendMsg(new(text))) }
 			replicas := map[string]bubble{"well": bubbled(t, reply), "ill": bubbled(t, reply, grpc.StreamInterceptor(intercept(t, tripped).StreamServer))}
 			addresses := manual.NewBuilderWithScheme("passthrough")
 			addresses.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: "well"}, {Addr: "ill"}}})

@@ -1,6 +1,7 @@
 package resiliencegrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/resilience/resilience"
@@ -17,24 +19,27 @@ import (
 
 var errNoStream = status.Error(codes.Internal, "resiliencegrpc: a policy returned neither a stream nor an error")
 
-// StreamClient is a [grpc.StreamClientInterceptor].
+// StreamClient is a [grpc.StreamClientInterceptor]. Give it [WithStreaming] for
+// the methods that it is to guard to their end.
 //
-// The policies judge, and may repeat, only the opening of the stream. That needs
-// a connection but no answer from the server, so what happens later counts for no
-// breaker, and no message is ever sent again. For a server-streaming method,
-// [WithFirstMessage] judges more than that.
+// For other methods the policies judge, and may repeat, only the opening of the
+// stream. That needs a connection but no answer from the server, so what happens
+// later counts for no breaker, and each opening clears a breaker's failures. A
+// timeout policy bounds the stream's whole life.
 //
-// The stream keeps its permits until it ends: by an error or [io.EOF] from
-// RecvMsg, the reply of a client stream, an error from SendMsg, the end of its
-// context, or the closing of its connection. A timeout policy bounds its whole
-// life, and its opening clears a breaker's failures. So give streams a
-// [WithMethodPolicy], with a breaker of their own and, if they live long, no timeout.
+// A stream keeps its permits until it ends: by an error or [io.EOF] from RecvMsg,
+// the reply of a client stream, an error from SendMsg, the end of its context, or
+// the closing of its connection.
 func (i *Interceptors) StreamClient(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	c := &streamCall{clientCall: i.newCall(cc, method, opts), desc: desc, streamer: streamer}
-	if desc.ServerStreams && !desc.ClientStreams && i.firstMessage.has(method) {
+	c.mode = cmp.Or(i.streams[method], i.streams[serviceOf(method)])
+	if desc.ServerStreams && !desc.ClientStreams && c.mode != judgedAtOpening {
 		return newLazyStream(ctx, c), nil
 	}
-	s, err := c.hold(ctx, c.open)
+	if c.mode == judgedAtFirstMessage {
+		c.mode = judgedAtOpening
+	}
+	s, err := c.choose(ctx, c.open)
 	if err != nil {
 		c.options.finish(err)
 		return nil, err
@@ -42,19 +47,28 @@ func (i *Interceptors) StreamClient(ctx context.Context, desc *grpc.StreamDesc, 
 	return s, nil
 }
 
+// A streamMode is how much of a stream the policies judge.
+type streamMode uint8
+
+const (
+	judgedAtOpening      streamMode = iota
+	judgedAtFirstMessage            // WithFirstMessage
+	judgedToTheEnd                  // WithStreaming
+)
+
 type streamCall struct {
 	*clientCall
+	mode     streamMode
 	desc     *grpc.StreamDesc
 	streamer grpc.Streamer
-	refused  *outputs // of the attempt whose error hold returned, or nil
+	refused  *outputs // of the attempt whose error choose returned, or nil
 }
 
-// hold runs attempt through the policies, and returns the stream that they chose.
-func (c *streamCall) hold(ctx context.Context, attempt func(context.Context) (*stream, error), innermost ...resilience.Policy) (*stream, error) {
-	ctx, policies := c.policies(ctx)
-	s, release, err := resilience.Hold(ctx, attempt, func(s *stream) { s.cancel() }, append(policies, innermost...)...)
+// choose runs attempt through the policies, and returns the stream that they chose.
+func (c *streamCall) choose(ctx context.Context, attempt func(context.Context) (*stream, error)) (*stream, error) {
+	s, release, err := c.hold(ctx, attempt)
 	if err == nil && s == nil {
-		release()
+		release(nil)
 		err = errNoStream
 	}
 	if err != nil {
@@ -66,6 +80,28 @@ func (c *streamCall) hold(ctx context.Context, attempt func(context.Context) (*s
 	}
 	s.update(func() { s.release = release })
 	return s, nil
+}
+
+// hold also returns the function that tells the policies how the stream ended.
+func (c *streamCall) hold(ctx context.Context, attempt func(context.Context) (*stream, error)) (*stream, func(error), error) {
+	ctx, policies := c.policies(ctx)
+	discard := func(s *stream) { s.cancel() }
+	if c.mode == judgedAtOpening {
+		s, release, err := resilience.Hold(ctx, attempt, discard, policies...)
+		return s, func(error) { release() }, err
+	}
+	s, flow, err := resilience.Open(ctx, attempt, discard, policies...)
+	if s != nil && c.mode == judgedToTheEnd {
+		s.waits = &waits{flow: flow}
+	} else if s != nil {
+		flow.Succeed()
+	}
+	return s, func(err error) {
+		if err != nil {
+			err = &attemptError{statusError: statusError{err, statusOf(err)}, diagnosis: s.diagnose(err)}
+		}
+		_ = flow.End(err) // explain has already named the timeout
+	}, err
 }
 
 func (c *streamCall) open(ctx context.Context) (*stream, error) {
@@ -87,18 +123,27 @@ type stream struct {
 	grpc.ClientStream
 	outputs
 	call   *streamCall
-	first  any // under WithFirstMessage, what the attempt read into; nil if the stream was empty
+	first  any    // of a lazyStream, what the attempt read into; nil if the stream was empty
+	waits  *waits // nil without WithStreaming
 	ctx    context.Context
 	cancel context.CancelFunc
 
 	mu      sync.Mutex
-	release func() // nil unless the caller got this stream
+	release func(error) // nil unless the caller got this stream
 	ended   bool
 	err     error // what it ended with
 	settled bool
 }
 
+func (s *stream) Header() (metadata.MD, error) {
+	s.waits.begin()
+	defer s.waits.end(false)
+	return s.ClientStream.Header()
+}
+
 func (s *stream) SendMsg(m any) error {
+	s.waits.begin()
+	defer s.waits.end(false)
 	err := s.ClientStream.SendMsg(m)
 	if err == nil || errors.Is(err, io.EOF) { // after EOF, the status is RecvMsg's to give
 		return err
@@ -109,6 +154,8 @@ func (s *stream) SendMsg(m any) error {
 }
 
 func (s *stream) RecvMsg(m any) error {
+	s.waits.begin()
+	defer s.waits.end(true)
 	err := s.explain(s.ClientStream.RecvMsg(m))
 	if errors.Is(err, io.EOF) {
 		s.end(nil)
@@ -140,7 +187,7 @@ func (s *stream) update(change func()) {
 	s.mu.Unlock()
 	if due {
 		s.cancel()
-		s.release()
+		s.release(s.err)
 	}
 	if first {
 		s.call.options.finish(s.err)
@@ -153,11 +200,7 @@ func (s *stream) explain(err error) error {
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
-	received := &s.outputs
-	if !received.finished.Load() { // another goroutine may be writing them
-		received = new(outputs)
-	}
-	d := diagnose(err, received, nil)
+	d := s.diagnose(err)
 	if d.forbidden && d.troubled {
 		resilience.GiveUp(s.ctx)
 	}
@@ -166,6 +209,13 @@ func (s *stream) explain(err error) error {
 		err = outcomeUnknown(err)
 	}
 	return s.nameTimeout(err)
+}
+
+func (s *stream) diagnose(err error) diagnosis {
+	if !s.finished.Load() { // another goroutine may be writing the outputs
+		return diagnose(err, new(outputs), nil)
+	}
+	return diagnose(err, &s.outputs, nil)
 }
 
 // nameTimeout makes err match the timeout policy that caused it, if one did.
