@@ -78,6 +78,22 @@ func ExampleNewHandler_tenants() {
 	// http://b.test/: 200 "done"
 }
 
+func ExampleWithDeadlineFromHeader() {
+	policies := timeout.New(time.Minute)
+	app := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		deadline, _ := r.Context().Deadline()
+		fmt.Println("the client allows at most 30s:", time.Until(deadline) <= 30*time.Second)
+	})
+
+	const header = "X-Envoy-Expected-Rq-Timeout-Ms"
+	handler := resiliencehttp.NewHandler(app, policies, resiliencehttp.WithDeadlineFromHeader(header))
+
+	r := httptest.NewRequest(http.MethodGet, "/", nil)
+	r.Header.Set(header, "30000")
+	handler.ServeHTTP(httptest.NewRecorder(), r)
+	// Output: the client allows at most 30s: true
+}
+
 func ExampleWithErrorResponse() {
 	policies := ratelimit.New(0.001, 1)
 

@@ -91,6 +91,7 @@ func TestQueuedUploadWhoseClientLeavesDoesNotRun(t *testing.T) {
 			time.Sleep(time.Second)
 			conn.Close()
 			time.Sleep(time.Hour)
+			synctest.Wait()
 			testkit.Equal(t, fmt.Sprint("ran with ", size, " bytes"), ran, wantRun)
 		})
 	}

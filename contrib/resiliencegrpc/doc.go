@@ -16,12 +16,6 @@
 // the least wait. A pushback that is negative, malformed or repeated forbids the
 // retry.
 //
-// That is for a server's answer. Of the errors that gRPC makes on the client, a
-// failure to connect is a Failure and is retried whatever the method, a broken
-// connection or reset stream is a Failure and is retried if idempotent, and a
-// fault of the caller's own (credentials, encoding, size) is Inconclusive.
-// [WithUnknownOutcomes] marks the writes whose answer was lost.
-//
 // For streams, [WithStreaming] makes a timeout bound each wait for a message, and
 // a stream that breaks count as a failure.
 //
@@ -32,4 +26,29 @@
 // gRPC service config: the attempts multiply. Nor is a breaker here a way to
 // route around one bad backend. It sees a whole connection, and would cut off
 // the healthy ones too; use gRPC's outlier detection for that.
+//
+// # Errors that gRPC makes on the client
+//
+// These have the same codes as a server's answers. They are told apart by what the
+// call received, so an inner interceptor must pass the call options on.
+//
+//	What happened                                     Outcome       Retried
+//	no connection, or a stream refused unprocessed    Failure       always
+//	a broken connection, or a reset stream            Failure       if idempotent
+//	an undecodable reply, or a reset with             Failure       no
+//	  INADEQUATE_SECURITY or HTTP_1_1_REQUIRED
+//	ENHANCE_YOUR_CALM, or a proxy's HTTP 429 or 408   Ignored       if idempotent
+//	a proxy's other HTTP 4xx                          Ignored       no
+//	the caller's credentials, metadata, codec or      Inconclusive  no
+//	  size limit, or an interceptor's plain error
+//	Unavailable although the connection is ready,     Inconclusive  always
+//	  as from a balancer's drop
+//
+// # Hedged writes
+//
+// A hedge of a delete may get NotFound because the first attempt did the work. So
+// NotFound, AlreadyExists, Aborted, FailedPrecondition and negative pushback wait
+// for the call's other attempts, and give way to one that succeeds. Those statuses
+// do not wait if the proto says NO_SIDE_EFFECTS. Aborted is retried if an earlier
+// attempt's answer was lost, since that attempt may still be running.
 package resiliencegrpc

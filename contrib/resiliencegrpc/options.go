@@ -57,6 +57,10 @@ func WithMethodPolicy(method string, p resilience.Policy) Option {
 // if the method is not idempotent, the request may have been sent, and the
 // server's answer did not arrive. No retry or fallback then repeats the call,
 // here or in an enclosing one. The error keeps its status.
+//
+// DeadlineExceeded and Canceled always count as no answer. So do Unavailable,
+// Internal, Unknown and ResourceExhausted after a header, with no trailer or
+// details: grpc-go does not say whether those came from the server.
 func WithUnknownOutcomes() Option { return func(c *config) { c.unknownOutcomes = true } }
 
 // WithStreaming makes a client treat the messages of these methods by the rules of

@@ -13,7 +13,8 @@ import (
 // Each attempt has its own request, reply, header, trailer and peer. The caller
 // gets those of the attempt that the policies chose, and its own are not touched
 // once the call has returned. [grpc.OnFinish] is called once, with the call's
-// error. A fallback policy may supply a message of the reply's type.
+// error. A fallback policy may supply a message of the reply's type; any other
+// gives Internal. Copying a message turns a field's -0.0 into 0.
 //
 // Messages that are not a [proto.Message] cannot be copied. Their attempts take
 // turns, so a hedge gains nothing, and the call waits for one that is abandoned.
