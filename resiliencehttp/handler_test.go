@@ -242,6 +242,17 @@ func TestHandlerForbidsRetryOnlyIfItFailsAfterACallGaveUp(t *testing.T) {
 	}
 }
 
+func TestOnlyADependencysFailureForbidsTheHandlersRetry(t *testing.T) {
+	for status, want := range map[int]string{200: "", 400: "", 404: "", 409: "", 429: "false", 500: "false", 503: "false"} {
+		dependency := over(newStub(answer(status, "", "X-Should-Retry", "false")), chain(), resiliencehttp.WithShouldRetryHeader())
+		w := recordResponse(t, protect(func(w http.ResponseWriter, r *http.Request) {
+			wantReply(t, dependency, get(t, nowhere).WithContext(r.Context()), status, "")
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}))
+		testkit.Equal(t, "after "+strconv.Itoa(status), w.Header().Get("X-Should-Retry"), want)
+	}
+}
+
 func TestHandlersEventsNameTheRoute(t *testing.T) {
 	var seen testkit.Recorder
 	open := circuit.New()
