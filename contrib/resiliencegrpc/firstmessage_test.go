@@ -260,23 +260,30 @@ func TestFailureAfterTheFirstMessageIsNotJudged(t *testing.T) {
 	})
 }
 
+// This needs the race detector to fail.
 func TestLingeringHedgeDoesNotTouchTheCallersReply(t *testing.T) {
 	withEitherOption(t, func(t *testing.T, watching watcher) {
-		// The first attempt wakes as the second wins, so that the race detector sees them overlap.
 		var attempts atomic.Int64
-		linger := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
-			if attempts.Add(1)%2 == 1 {
+		startsAfterLosing := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			if attempts.Add(1) == 1 {
 				<-ctx.Done()
 				ctx = context.WithoutCancel(ctx)
 			}
 			return next.Run(ctx)
 		})
-		conn := watching(t, sendThen(nil), hedge.New(time.Second, hedge.WithoutBudget()), linger)
-		for range 200 {
-			all, err := readAll(startWatch(t.Context(), t, conn))
-			failed(t, err, codes.OK)
-			equal(t, "messages", all, []string{"first"})
-			synctest.Wait()
-		}
+		returnsLate := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			defer time.Sleep(time.Second)
+			return next.Run(ctx)
+		})
+		conn := watching(t, func(call int, s grpc.ServerStream) error {
+			if call > 1 {
+				time.Sleep(time.Minute)
+			}
+			return s.SendMsg(wrapperspb.String(strconv.Itoa(call)))
+		}, returnsLate, hedge.New(time.Second), startsAfterLosing)
+		all, err := readAll(startWatch(t.Context(), t, conn))
+		failed(t, err, codes.OK)
+		equal(t, "messages", all, []string{"1"})
+		time.Sleep(time.Hour)
 	})
 }
