@@ -68,7 +68,6 @@ func Example() {
 // The timeout bounds each wait for a message, so a silent server ends the stream.
 func ExampleWithStreaming() {
 	server := grpc.NewServer()
-	defer server.Stop()
 
 	const watch = "/grpc.health.v1.Health/Watch"
 	guard, err := resiliencegrpc.New(standard.New("health", time.Second),
@@ -81,12 +80,13 @@ func ExampleWithStreaming() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer conn.Close()
-
 	stream, err := healthpb.NewHealthClient(conn).Watch(context.Background(), &healthpb.HealthCheckRequest{})
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer server.Stop()
+	defer conn.Close()
+
 	for {
 		update, err := stream.Recv()
 		if err != nil {

@@ -71,7 +71,7 @@ func (c *tally) check(t *testing.T, want ...resilience.Kind) {
 	synctest.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	equal(t, "calls counted", fmt.Sprint(c.kinds), fmt.Sprint(want))
+	equal(t, "calls counted", c.kinds, want)
 	equal(t, "permits held", c.held.Load(), 0)
 }
 
