@@ -18,14 +18,14 @@ const maxDeadlineLag = 100 * time.Millisecond
 // WithDeadlineFromHeader gives a request the deadline that its client sent in the
 // header name, as whole milliseconds from now. Without it a client's timeout
 // arrives as a cancellation, which opens no breaker on a dependency that hangs.
-// Envoy's name for the header is X-Envoy-Expected-Rq-Timeout-Ms.
+// [WithDeadlineHeader] sends it, and so does Envoy, as X-Envoy-Expected-Rq-Timeout-Ms.
 //
 // The header can only shorten the time, and is ignored if it cannot be read. A
 // time within [resilience.WithDeadlineFloor] counts against no breaker. A longer
 // one does, so remove the header from requests that you do not trust.
 func WithDeadlineFromHeader(name string) HandlerOption {
 	return func(c *handlerConfig) {
-		check.Require(&c.problems, name != "", "WithDeadlineFromHeader", `""`, "a header's name")
+		check.Require(&c.problems, fieldName.MatchString(name), "WithDeadlineFromHeader", strconv.Quote(name), "a header's name")
 		c.deadlineHeader = name
 	}
 }

@@ -171,7 +171,7 @@ func TestTinyDeadlinesShedNobodyElse(t *testing.T) {
 // A calls B, which calls C, which hangs. A gives up after a second.
 func TestHangTwoServicesAwayOpensTheCircuitNextToIt(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
-		openedWithin3s := func(sendsHeader bool) (opened bool) {
+		openedWithin3s := func(opt resiliencehttp.Option) (opened bool) {
 			synctest.Test(t, func(t *testing.T) {
 				breaker := circuit.New(circuit.WithAdaptive())
 				toC := over(p.bubbled(t, hang), chain(timeout.New(30*time.Second), breaker))
@@ -181,12 +181,9 @@ func TestHangTwoServicesAwayOpensTheCircuitNextToIt(t *testing.T) {
 					}
 				}))
 				a := over(roundTripFunc(func(req *http.Request) (*http.Response, error) {
-					if deadline, _ := req.Context().Deadline(); sendsHeader {
-						req.Header.Set(timeLeft, strconv.FormatInt(time.Until(deadline).Milliseconds(), 10))
-					}
 					time.Sleep(20 * time.Millisecond) // connecting, so B's deadline is later than A's
 					return toB.RoundTrip(req)
-				}), timeout.New(time.Second))
+				}), timeout.New(time.Second), opt)
 				var all sync.WaitGroup
 				for range 30 {
 					all.Go(func() { _, _ = send(a, get(t, nowhere)) })
@@ -198,7 +195,7 @@ func TestHangTwoServicesAwayOpensTheCircuitNextToIt(t *testing.T) {
 			})
 			return opened
 		}
-		testkit.Equal(t, "with the header", openedWithin3s(true), true)
-		testkit.Equal(t, "without it", openedWithin3s(false), false)
+		testkit.Equal(t, "with the header", openedWithin3s(resiliencehttp.WithDeadlineHeader(timeLeft)), true)
+		testkit.Equal(t, "without it", openedWithin3s(nil), false)
 	})
 }
