@@ -133,7 +133,7 @@ func TestTinyDeadlineDoesNotOpenTheSendersBreaker(t *testing.T) {
 			defer cancel()
 			req := get(t, nowhere).WithContext(ctx)
 			req.Header.Set(timeLeft, strconv.Itoa(ms))
-			wantError(t, client, req, context.DeadlineExceeded)
+			_ = wantError(t, client, req, context.DeadlineExceeded)
 		}
 		testkit.Equal(t, "state", breaker.State(), circuit.Closed)
 		time.Sleep(time.Second)

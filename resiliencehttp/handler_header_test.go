@@ -111,7 +111,7 @@ func TestOnlyAnEmptyOKAfterTheTimeoutBecomesA503(t *testing.T) {
 		"an empty write":     {0, 200, func(w http.ResponseWriter) { _, _ = w.Write(nil) }, timedOut},
 		"with a body":        {0, 200, func(w http.ResponseWriter) { _, _ = io.WriteString(w, "late") }, reply{200, "late"}},
 		"flushed":            {0, 200, func(w http.ResponseWriter) { w.(http.Flusher).Flush() }, reply{200, ""}},
-		"a second status":    {0, 200, func(w http.ResponseWriter) { w.WriteHeader(500); _, _ = io.WriteString(w, "late") }, reply{200, "late"}},
+		"a second status":    {0, 200, func(w http.ResponseWriter) { w.WriteHeader(http.StatusBadGateway); _, _ = io.WriteString(w, "late") }, reply{200, "late"}},
 		"another status":     {0, 204, nil, reply{204, ""}},
 		"before the timeout": {200, 200, nil, reply{200, ""}},
 	} {

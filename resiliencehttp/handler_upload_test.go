@@ -30,7 +30,7 @@ func postByHand(t *testing.T, h http.HandlerFunc, length int, header, body strin
 
 func readResponse(t *testing.T, conn net.Conn) unread {
 	t.Helper()
-	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil) //nolint:bodyclose // the connection is closed instead
 	if err != nil {
 		t.Fatal(err)
 	}
