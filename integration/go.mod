@@ -17,6 +17,7 @@ require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/resilience/resilience v0.0.0-20261226104345-21b633630c12
 	github.com/resilience/resilience/contrib/resiliencegrpc v0.0.0
+	go.opentelemetry.io/otel/sdk/metric v1.48.0
 	google.golang.org/grpc v1.85.0
 	modernc.org/sqlite v1.63.0
 	pgregory.net/rapid v1.3.0
@@ -30,6 +31,8 @@ require (
 	github.com/cloudwego/base64x v0.1.6 // indirect
 	github.com/gabriel-vasile/mimetype v1.4.12 // indirect
 	github.com/gin-contrib/sse v1.1.0 // indirect
+	github.com/go-logr/logr v1.4.4 // indirect
+	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/go-playground/locales v0.14.1 // indirect
 	github.com/go-playground/universal-translator v0.18.1 // indirect
 	github.com/go-playground/validator/v10 v10.30.1 // indirect
@@ -47,6 +50,12 @@ require (
 	github.com/ugorji/go/codec v1.3.1 // indirect
 	github.com/yuin/gopher-lua v1.1.1 // indirect
 	go.mongodb.org/mongo-driver/v2 v2.5.0 // indirect
+	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
+	go.opentelemetry.io/otel v1.48.0 // indirect
+	go.opentelemetry.io/otel/log v1.48.0 // indirect
+	go.opentelemetry.io/otel/metric v1.48.0 // indirect
+	go.opentelemetry.io/otel/sdk v1.48.0 // indirect
+	go.opentelemetry.io/otel/trace v1.48.0 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
 	go.yaml.in/yaml/v4 v4.0.0 // indirect
 	golang.org/x/arch v0.22.0 // indirect
@@ -66,6 +75,7 @@ require (
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
 	github.com/resilience/resilience/contrib/resilienceconfig v0.0.0
 	github.com/resilience/resilience/contrib/resiliencefleet v0.0.0
+	github.com/resilience/resilience/contrib/resilienceotel v0.0.0
 	golang.org/x/net v0.60.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
@@ -85,3 +95,5 @@ replace github.com/resilience/resilience/contrib/resiliencegrpc => ../contrib
 replace github.com/resilience/resilience/contrib/resiliencefleet => ../contrib/resiliencefleet
 
 replace github.com/resilience/resilience/contrib/resilienceconfig => ../contrib/resilienceconfig
+
+replace github.com/resilience/resilience/contrib/resilienceotel => ../contrib/resilienceotel
