@@ -1,0 +1,93 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/circuit"
+	"github.com/resilience/resilience/internal/errs"
+	"github.com/resilience/resilience/retry"
+)
+
+// runRound calls fn through p.
+func runRound[Out any](ctx context.Context, fn func(context.Context) (Out, error), p resilience.Policy) (out Out, r round, err error) {
+	var result *resilience.Result
+	outermost := func(ctx context.Context, next resilience.Next) resilience.Result {
+		result = new(next.Run(ctx))
+		return *result
+	}
+	// What p returns may hide its earlier attempts, or come from a fallback.
+	var tookEffect, throttled atomic.Bool
+	innermost := func(ctx context.Context, next resilience.Next) resilience.Result {
+		attempt := next.Run(ctx)
+		// Under NotIdempotent, only a mark, a classifier or an adapter sets Retry.
+		if attempt.Ran() && !saysRetry(attempt) && (next.Idempotent() || !attempt.Verdict().Retry) {
+			tookEffect.Store(true)
+		}
+		if attempt.Throttled() {
+			throttled.Store(true)
+		}
+		return attempt
+	}
+
+	began := time.Now()
+	writes := makesWrites(ctx, func(ctx context.Context) {
+		out, err = resilience.Execute(ctx, fn, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
+	})
+	if result == nil { // ctx was already done
+		return out, round{kind: resilience.KindInconclusive, again: true}, ctx.Err()
+	}
+	r = readResult(*result)
+	r.began, r.overload = began, r.overload || throttled.Load()
+	if writes && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
+		r.again = false
+	}
+	return out, r, err
+}
+
+// readResult reads r as if its function were safe to repeat.
+func readResult(r resilience.Result) round {
+	kind, hint := r.Kind(), r.Verdict().After
+	var hinted interface{ RetryAfter() (time.Duration, bool) }
+	if errors.As(r.Err, &hinted) {
+		wait, _ := hinted.RetryAfter()
+		hint = max(hint, wait)
+	}
+	inconclusive, throttled := kind == resilience.KindInconclusive, kind == resilience.KindThrottled
+	shed, timedOut := errors.Is(r.Err, resilience.ErrShed), errs.Timeout(r.Err)
+	leftQueue := !r.Ran() && (timedOut || errors.Is(r.Err, context.Canceled))
+	rejected := inconclusive && (shed || leftQueue || hinted != nil || errors.Is(r.Err, circuit.ErrOpen))
+	_, gaveUp := errors.AsType[*retry.Error](r.Err)
+	return round{
+		kind: kind, hint: hint, hasValue: r.Err == nil, refused: throttled || rejected,
+		// A fallback hides which rejection it stood in for.
+		overload: throttled || shed || timedOut || inconclusive && r.Err == nil,
+		again:    r.Err != nil && kind != resilience.KindAnswer && (rejected || gaveUp || saysRetry(r)),
+	}
+}
+
+// saysRetry reports whether r is worth retrying because something said so, and not
+// just because any error is by default.
+func saysRetry(r resilience.Result) bool {
+	k := r.Kind()
+	return r.Verdict().Retry && (k == resilience.KindThrottled || k == resilience.KindContention || resilience.VerdictOf(r.Err).Retry)
+}
+
+var errAnswerDropped = errors.New("batch: answer dropped")
+
+// makesWrites runs work, unless ctx is done, and reports whether it made a
+// NotIdempotent call at any depth. It asks through a stand-in that drops work's
+// answer, which is an unknown outcome in just that case.
+func makesWrites(ctx context.Context, work func(context.Context)) bool {
+	drop := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+		return next.WithStandIn(func(ctx context.Context, fn func(context.Context) error) error {
+			_ = fn(ctx)
+			return errAnswerDropped
+		}).Run(ctx)
+	})
+	err := resilience.Do(ctx, func(ctx context.Context) error { work(ctx); return nil }, drop)
+	return errors.Is(err, resilience.ErrOutcomeUnknown)
+}
