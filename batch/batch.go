@@ -45,7 +45,7 @@ import (
 func Each[In, Out any](ctx context.Context, items iter.Seq[In], fn func(context.Context, In) (Out, error),
 	done func(In, Out, error) error, p resilience.Policy, opts ...Option,
 ) error {
-	j, err := newJob(fn, p, opts, argument{"Each items", items != nil}, argument{"Each done", done != nil})
+	j, err := newJob(fn, p, opts, argument{"items", items != nil}, argument{"done", done != nil})
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ var roundWaits = [...]time.Duration{2 * time.Second, 4 * time.Second}
 
 // A round is what one call through the policy means for its item and for the pace.
 type round struct {
-	began    time.Time
+	serial   int // rounds are numbered from 1, as they begin
 	kind     resilience.Kind
 	hasValue bool          // the function's or a fallback's
 	refused  bool          // told to come back later
@@ -42,7 +42,10 @@ type round struct {
 }
 
 // setbacks counts an item's rounds that were followed by another.
-type setbacks struct{ failures, refusals int }
+type setbacks struct {
+	failures, refusals int
+	failedAt           int // the serial of the first that failed
+}
 
 // after returns how long the item rests after r, or false if r is its result.
 func (s *setbacks) after(r round) (time.Duration, bool) {
@@ -51,7 +54,7 @@ func (s *setbacks) after(r round) (time.Duration, bool) {
 		s.refusals++
 		return cmp.Or(r.hint, min(minPause*time.Duration(s.refusals), maxPause)), true
 	case r.again && s.failures < len(roundWaits):
-		s.failures++
+		s.failures, s.failedAt = s.failures+1, cmp.Or(s.failedAt, r.serial)
 		return max(r.hint, roundWaits[s.failures-1]), true
 	}
 	return 0, false
@@ -61,9 +64,11 @@ func (s *setbacks) after(r round) (time.Duration, bool) {
 type pace struct {
 	limit, ceiling float64
 	cutTo          float64       // the limit after the last cut
-	cutAt          time.Time     // rounds that were then in flight cannot cause another
-	workedAt       time.Time     // when the newest round that was answered began
-	streak         int           // items begun since then that got no answer
+	begun          int           // the serial of the newest round
+	cutAt          int           // and what it was at that cut: rounds then in flight cannot cause another
+	workedAt       int           // the serial of the newest round that was answered
+	streak         int           // items begun after that one which got no answer
+	streakAt       int           // the serial of the first of those
 	silence        time.Duration // spent with items in hand since the last answer
 	pausedUntil    time.Time
 }
@@ -83,20 +88,31 @@ func (p *pace) admits(now time.Time, busy int) bool {
 // record takes in a round that has ended. Only an item's first round can cut the
 // limit or start an outage, since a later setback may be the item's own fault.
 func (p *pace) record(now time.Time, r round, first bool) {
-	if first && r.overload && r.began.After(p.cutAt) && !p.outage() {
+	if first && r.overload && r.serial > p.cutAt && !p.outage() {
 		p.limit = max(p.limit*cut, 1)
-		p.cutTo, p.cutAt = p.limit, now
+		p.cutTo, p.cutAt = p.limit, p.begun
 	}
 	if r.kind == resilience.KindAnswer || r.kind == resilience.KindContention {
-		p.answered(r.began)
+		p.silence = 0
+		if p.outage() && r.serial < p.streakAt {
+			return // it was accepted before the outage, so it does not show that it is over
+		}
+		growth := 1.0
+		if p.limit >= p.cutTo {
+			growth = slowGrowth
+		}
+		p.limit, p.workedAt = min(p.limit+growth, p.ceiling), max(p.workedAt, r.serial)
+		p.streak, p.pausedUntil = 0, time.Time{}
 		return
 	}
 	if r.hasValue { // a batch that fallbacks keep going is slowed, but not stalled
 		p.silence = 0
 	}
 	pause := min(max(p.silence/pauseShare, minPause), maxPause)
-	if first && (r.refused || r.kind == resilience.KindFailure) && !r.began.Before(p.workedAt) {
-		p.streak++
+	if first && (r.refused || r.kind == resilience.KindFailure) && r.serial > p.workedAt {
+		if p.streak++; p.streak == 1 {
+			p.streakAt = r.serial
+		}
 		pause = max(pause, r.hint)
 	}
 	if p.outage() {
@@ -104,20 +120,8 @@ func (p *pace) record(now time.Time, r round, first bool) {
 	}
 }
 
-func (p *pace) answered(began time.Time) {
-	growth := 1.0
-	if p.limit >= p.cutTo {
-		growth = slowGrowth
-	}
-	p.limit = min(p.limit+growth, p.ceiling)
-	p.streak, p.silence, p.pausedUntil = 0, 0, time.Time{}
-	if began.After(p.workedAt) {
-		p.workedAt = began
-	}
-}
-
-// blamesItem reports whether the silence is best explained by bad items, such as
-// one that began at triedAt and failed while the dependency was working.
-func (p *pace) blamesItem(triedAt time.Time) bool {
-	return !p.outage() && p.silence >= roundWaits[0] && !triedAt.After(p.workedAt)
+// blamesItem reports whether a silence is the fault of bad items: the dependency was
+// answering after the item with these setbacks first failed, and there is no outage.
+func (p *pace) blamesItem(s setbacks) bool {
+	return s.failures > 0 && s.failedAt < p.workedAt && !p.outage() && p.silence >= roundWaits[0]
 }

@@ -24,7 +24,7 @@ func runRound[Out any](ctx context.Context, fn func(context.Context) (Out, error
 	innermost := func(ctx context.Context, next resilience.Next) resilience.Result {
 		attempt := next.Run(ctx)
 		// Under NotIdempotent, only a mark, a classifier or an adapter sets Retry.
-		if attempt.Ran() && !saysRetry(attempt) && (next.Idempotent() || !attempt.Verdict().Retry) {
+		if attempt.Ran() && !turnedAway(attempt) && (next.Idempotent() || !attempt.Verdict().Retry) {
 			tookEffect.Store(true)
 		}
 		if attempt.Throttled() {
@@ -33,15 +33,15 @@ func runRound[Out any](ctx context.Context, fn func(context.Context) (Out, error
 		return attempt
 	}
 
-	began := time.Now()
-	writes := makesWrites(ctx, func(ctx context.Context) {
+	writes := failsAfterWrite(ctx, func(ctx context.Context) error {
 		out, err = resilience.Execute(ctx, fn, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
+		return err
 	})
 	if result == nil { // ctx was already done
 		return out, round{kind: resilience.KindInconclusive, again: true}, ctx.Err()
 	}
 	r = readResult(*result)
-	r.began, r.overload = began, r.overload || throttled.Load()
+	r.overload = r.overload || throttled.Load()
 	if writes && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
 		r.again = false
 	}
@@ -61,33 +61,33 @@ func readResult(r resilience.Result) round {
 	leftQueue := !r.Ran() && (timedOut || errors.Is(r.Err, context.Canceled))
 	rejected := inconclusive && (shed || leftQueue || hinted != nil || errors.Is(r.Err, circuit.ErrOpen))
 	_, gaveUp := errors.AsType[*retry.Error](r.Err)
+	marked := r.Verdict().Retry && resilience.VerdictOf(r.Err).Retry // rather than retryable by default
 	return round{
 		kind: kind, hint: hint, hasValue: r.Err == nil, refused: throttled || rejected,
 		// A fallback hides which rejection it stood in for.
 		overload: throttled || shed || timedOut || inconclusive && r.Err == nil,
-		again:    r.Err != nil && kind != resilience.KindAnswer && (rejected || gaveUp || saysRetry(r)),
+		again:    r.Err != nil && kind != resilience.KindAnswer && (rejected || gaveUp || marked || turnedAway(r)),
 	}
 }
 
-// saysRetry reports whether r is worth retrying because something said so, and not
-// just because any error is by default.
-func saysRetry(r resilience.Result) bool {
-	k := r.Kind()
-	return r.Verdict().Retry && (k == resilience.KindThrottled || k == resilience.KindContention || resilience.VerdictOf(r.Err).Retry)
+// turnedAway reports whether the dependency declined the work, and may take it later.
+func turnedAway(r resilience.Result) bool {
+	return r.Verdict().Retry && (r.Throttled() || r.Kind() == resilience.KindContention)
 }
 
 var errAnswerDropped = errors.New("batch: answer dropped")
 
-// makesWrites runs work, unless ctx is done, and reports whether it made a
-// NotIdempotent call at any depth. It asks through a stand-in that drops work's
-// answer, which is an unknown outcome in just that case.
-func makesWrites(ctx context.Context, work func(context.Context)) bool {
+// failsAfterWrite runs work, unless ctx is done, and reports whether it failed after
+// making a NotIdempotent call at any depth. It asks through a stand-in that drops
+// work's error, which makes the outcome unknown in just that case.
+func failsAfterWrite(ctx context.Context, work func(context.Context) error) bool {
 	drop := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
 		return next.WithStandIn(func(ctx context.Context, fn func(context.Context) error) error {
-			_ = fn(ctx)
+			if fn(ctx) == nil {
+				return nil
+			}
 			return errAnswerDropped
 		}).Run(ctx)
 	})
-	err := resilience.Do(ctx, func(ctx context.Context) error { work(ctx); return nil }, drop)
-	return errors.Is(err, resilience.ErrOutcomeUnknown)
+	return errors.Is(resilience.Do(ctx, work, drop), resilience.ErrOutcomeUnknown)
 }

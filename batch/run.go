@@ -15,7 +15,8 @@ func (j *job[In, Out]) run(ctx context.Context, items iter.Seq[In], done func(*i
 	input := make(chan In)
 	s := &scheduler[In, Out]{
 		job: j, done: done, pace: newPace(j.workers),
-		more: make(chan bool, 1), input: input, roundEnded: make(chan *item[In, Out]),
+		more: make(chan bool, 1), input: input,
+		toRun: make(chan *item[In, Out]), roundEnded: make(chan *item[In, Out]),
 	}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	defer s.cancel()
@@ -61,10 +62,20 @@ func (s *scheduler[In, Out]) startLoop() {
 	})
 }
 
-// startRound runs a round of it on a new goroutine, and hands it back to the loop.
+// startRound hands it to a worker. Workers are kept until the batch ends, because a
+// new goroutine would spend as long growing its stack as the policies take.
 func (s *scheduler[In, Out]) startRound(it *item[In, Out]) {
-	s.busy++
-	s.group.Go(func() error {
+	s.pace.begun++
+	it.serial = s.pace.begun
+	if s.busy++; s.busy > s.spawned {
+		s.spawned++
+		s.group.Go(s.work)
+	}
+	s.toRun <- it
+}
+
+func (s *scheduler[In, Out]) work() error {
+	for it := range s.toRun {
 		guard(func() {
 			if it.ctx == nil {
 				it.ctx = s.itemContext(s.ctx, it.in)
@@ -74,8 +85,8 @@ func (s *scheduler[In, Out]) startRound(it *item[In, Out]) {
 			it.panicked = p
 			s.roundEnded <- it
 		})
-		return nil
-	})
+	}
+	return nil
 }
 
 // guard runs work and then end, which gets the panic or Goexit if there was one.

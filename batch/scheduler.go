@@ -20,12 +20,12 @@ type item[In, Out any] struct {
 	in    In
 	ctx   context.Context
 	setbacks
-	triedAt   time.Time // when its first failed round began
 	failure   error     // of its last failed round
 	due       time.Time // when its rest ends
 	holdsSlot bool      // while it rests
 
 	// Of the last round:
+	serial   int
 	out      Out
 	err      error
 	round    round
@@ -40,10 +40,11 @@ type scheduler[In, Out any] struct {
 	cancel context.CancelFunc
 	group  errgroup.Group
 
-	more       chan bool // tells run whether to take another item
-	asked      bool      // run has yet to act on that
-	input      chan In   // nil once it has ended
-	roundEnded chan *item[In, Out]
+	more              chan bool           // tells run whether to take another item
+	asked             bool                // run has yet to act on that
+	input             chan In             // nil once it has ended
+	toRun, roundEnded chan *item[In, Out] // to and from the workers
+	spawned           int                 // workers
 
 	// An item in hand is in a round, or in one of these.
 	fresh    []*item[In, Out] // not yet started; at most one
@@ -76,6 +77,7 @@ func (s *scheduler[In, Out]) loop() {
 				s.stop(err)
 			}
 		case s.input == nil && s.inHand == 0:
+			close(s.toRun)
 			return
 		case s.stopped != nil:
 			s.await(nil, nil)
@@ -163,19 +165,17 @@ func (s *scheduler[In, Out]) settle(it *item[In, Out], now time.Time) {
 		}
 		return
 	}
+	it.round.serial = it.serial
 	first := it.setbacks == setbacks{}
 	s.pace.record(now, it.round, first)
 	s.lastErr = it.err
-	if it.failures == 0 {
-		it.triedAt = it.round.began
-	}
 	if !it.round.refused {
 		it.failure = it.err
 	}
 	wait, again := it.after(it.round)
 	// When only bad items are left they open the circuit themselves, and their further
 	// rounds would be its probes, ever further apart.
-	if again && s.input == nil && it.failure != nil && errors.Is(it.err, circuit.ErrOpen) && s.pace.blamesItem(it.triedAt) {
+	if again && s.input == nil && errors.Is(it.err, circuit.ErrOpen) && s.pace.blamesItem(it.setbacks) {
 		it.err, again = it.failure, false
 	}
 	if again && it.ctx.Err() == nil {

@@ -41,9 +41,11 @@ type scenario struct {
 	workers int // behind a queue; 50 if 0
 	outage  time.Duration
 	hangs   bool                        // in the outage, rather than fail at once
+	drains  bool                        // requests that it took before the outage are still answered
 	quota   func() func(time.Time) bool // makes what says whether a request is within it
 	told    bool                        // the job has a rate limiter for the quota
 	oneIn   int                         // items always fail
+	atOnce  bool                        // those do, with no work
 	write   bool                        // items are not safe to repeat
 	ceiling int                         // of WithWorkers; the default if 0
 }
@@ -131,12 +133,15 @@ func (d *dependency) accept(item int) (time.Duration, error) {
 	if d.allow != nil && !d.allow(now) {
 		return errorTime, resilience.Throttled(errQuota, notNowFor)
 	}
+	if d.atOnce && d.bad(item) {
+		return errorTime, errBadItem
+	}
 	work := time.Duration(float64(meanWork) * math.Exp(spread*d.random.NormFloat64()-spread*spread/2))
 	worker := slices.Index(d.freeAt, slices.MinFunc(d.freeAt, time.Time.Compare))
 	took := max(d.freeAt[worker].Sub(now), 0) + work
 	d.freeAt[worker] = now.Add(took)
 	switch untilDown := down.Sub(now); {
-	case d.outage > 0 && 0 < untilDown && untilDown < took: // requests in progress are lost too
+	case d.outage > 0 && !d.drains && 0 < untilDown && untilDown < took:
 		return untilDown + failure, errDown
 	case d.bad(item):
 		return took, errBadItem

@@ -38,20 +38,24 @@ var targets = []target{
 // variants show that the rules are not fitted to the scenarios above.
 var variants = []target{
 	{scenario{name: "a 30s hang", outage: outage, hangs: true}, 0, 1.25, 1.05, 0},
+	{scenario{name: "a 30s outage that drains the queue, and writes", outage: outage, drains: true, write: true}, 300, 1.25, 0, 1},
+	{scenario{name: "a 31s outage", outage: outage + time.Second}, 0, 1.25, 1.05, 0},
 	{scenario{name: "a 4-minute outage", outage: 4 * time.Minute}, 0, 1.25, 1.05, 0},
 	{scenario{name: "a 30s outage, `WithWorkers(64)`", outage: outage, ceiling: 64}, 0, 1.25, 1.05, 0},
 	{scenario{name: "a 30s outage, `WithWorkers(16)`", outage: outage, ceiling: 16}, 0, 0, 1.05, 0},
 	{scenario{name: "a 30s outage, `WithWorkers(4)`", outage: outage, ceiling: 4}, 10, 0, 1.05, 0},
 	{scenario{name: "an untold quota with a burst of 10", quota: tokenBucket(10)}, 0, 1.25, 1.25, 0},
 	{scenario{name: "an untold quota in fixed windows", quota: fixedWindow}, 0, 1.25, 1.25, 0},
-	{scenario{name: "only 4 workers, and items are writes", workers: 4, write: true}, 0, 1.15, 0, 1},
+	{scenario{name: "one item in 100 fails at once", oneIn: 100, atOnce: true}, 0, 1.5, 0, 9},
+	{scenario{name: "one item in 20 always fails", oneIn: 20}, 0, 0, 0, 9},
+	{scenario{name: "only 4 workers, and items are writes", workers: 4, write: true}, 20, 1.15, 0, 1},
 }
 
 var neverBack = scenario{name: "it never comes back", outage: forever}
 
 func seeds() uint64 {
 	if *thorough {
-		return 2
+		return 10
 	}
 	return 1
 }
