@@ -117,9 +117,10 @@ func TestAWriteThatThePolicyRejectsWaits(t *testing.T) {
 			t.Fatal(err)
 		}
 		j := job{items: 1000, fn: work, policy: pipeline(resilience.NotIdempotent(), breaker)}
-		time.AfterFunc(time.Minute-time.Second, func() { testkit.Equal(t, "results", len(j.results), 0) })
 		j.mustRun(t)
-		testkit.Equal(t, "failed", j.failed(), 0)
+		if j.failed() > 0 || j.took < time.Minute || j.took > time.Minute+10*time.Second {
+			t.Errorf("%d failed in %v", j.failed(), j.took)
+		}
 	})
 	for name, policy := range map[string]func() resilience.Policy{
 		"for a full bulkhead": func() resilience.Policy { return bulkhead.New(2, bulkhead.WithMaxWait(0)) },
