@@ -14,9 +14,9 @@
 //
 // An item that may have done a write is not run again. That is one whose function
 // ran under [resilience.NotIdempotent] or made a call that lists it, such as a POST
-// through resiliencehttp, unless its error says that it had no effect, as
-// [resilience.Throttled] does. The batch cannot see other side effects: if the
-// function has any that must not be repeated, list NotIdempotent.
+// through resiliencehttp, unless its error says that the whole function had no
+// effect, as [resilience.Throttled] does. The batch cannot see other side effects:
+// if the function has any that must not be repeated, list NotIdempotent.
 package batch
 
 import (
@@ -33,7 +33,7 @@ import (
 //
 // Done gets each item that was taken exactly once, with its final result, in the
 // order in which they finish. It runs on another goroutine than items does, and
-// never concurrently with itself.
+// never concurrently with itself. A fallback's value is a final result.
 //
 // Each returns nil when every item has been reported, failed ones included. It
 // stops early when ctx ends, done returns an error, or [WithPatience] runs out. It

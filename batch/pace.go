@@ -85,8 +85,8 @@ func (p *pace) admits(now time.Time, busy int) bool {
 	return busy < int(p.limit) && !now.Before(p.pausedUntil)
 }
 
-// record takes in a round that has ended. Only an item's first round can cut the
-// limit or start an outage, since a later setback may be the item's own fault.
+// record takes in a round that has ended. Only an item's first setback can cut the
+// limit or start an outage, since a later one may be the item's own fault.
 func (p *pace) record(now time.Time, r round, first bool) {
 	if first && r.overload && r.serial > p.cutAt && !p.outage() {
 		p.limit = max(p.limit*cut, 1)

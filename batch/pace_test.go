@@ -54,6 +54,23 @@ func TestAnOutageCosts(t *testing.T) {
 			t.Errorf("%d failed", j.failed())
 		}
 	})
+	bubble(t, "few of the writes that were waiting", func(t *testing.T) {
+		// Every other item is refused until the outage starts, when only those are left.
+		down := time.Now().Add(2 * time.Minute)
+		j := job{items: 201, policy: resilience.NotIdempotent(), fn: func(ctx context.Context, item, run int) error {
+			switch since := time.Since(down); {
+			case since < 0 && item%2 == 1 && item > 20:
+				return resilience.Throttled(errBoom, 0)
+			case 0 <= since && since < 30*time.Second:
+				return errBoom
+			}
+			return nil
+		}}
+		j.mustRun(t)
+		if j.failed() > 50 {
+			t.Errorf("%d failed", j.failed())
+		}
+	})
 	bubble(t, "few values to a fallback, and no stall", func(t *testing.T) {
 		spared := 0
 		j := job{items: 1000, fn: downFor(30 * time.Second), opts: []batch.Option{batch.WithPatience(10 * time.Second)}}

@@ -14,7 +14,7 @@ import (
 	"github.com/resilience/resilience/circuit"
 )
 
-// An item belongs to its own goroutine during a round, and otherwise to the loop.
+// An item belongs to a worker during a round, and otherwise to the loop.
 type item[In, Out any] struct {
 	index int
 	in    In
@@ -166,7 +166,7 @@ func (s *scheduler[In, Out]) settle(it *item[In, Out], now time.Time) {
 		return
 	}
 	it.round.serial = it.serial
-	first := it.setbacks == setbacks{}
+	first := it.failures == 0 && (it.refusals == 0 || !it.round.refused) // refusal or failure
 	s.pace.record(now, it.round, first)
 	s.lastErr = it.err
 	if !it.round.refused {
