@@ -3,33 +3,20 @@ package resilience
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
+
+	"github.com/resilience/resilience/internal/nested"
 )
-
-// nestedWrites records whether the function has made a NotIdempotent call of its
-// own. If the function's result is then lost, because it was abandoned or a
-// stand-in replaced it, a retry must not repeat the write.
-type nestedWrites struct {
-	outer *nestedWrites
-	seen  atomic.Bool
-}
-
-type watchKey struct{}
-
-func enclosingWatch(ctx context.Context) *nestedWrites {
-	w, _ := ctx.Value(watchKey{}).(*nestedWrites)
-	return w
-}
 
 // invokeOrAbandon runs the function on a new goroutine, and waits for it until
 // s.abandon ends. It returns a nil attempt if it gave up waiting.
 func invokeOrAbandon(ctx context.Context, c *call, s *scope) (*attempt, error) {
 	running := c.beginGoroutine(s.branch)
-	watch := &nestedWrites{outer: enclosingWatch(ctx)}
+	// If the function has made a write of its own, a retry must not repeat it.
+	watched, writes := nested.WatchWrites(ctx)
 	// Unbuffered, so that exactly one side ends up owning the result.
 	ended, gone := make(chan ending), make(chan struct{})
 	var r Result
-	go guard(func() { r.attempt, r.Err = c.invokeThrough(context.WithValue(ctx, watchKey{}, watch), s.standIn) }, func(p *PanicError) {
+	go guard(func() { r.attempt, r.Err = c.invokeThrough(watched, s.standIn) }, func(p *PanicError) {
 		select {
 		case ended <- ending{r, p}:
 		case <-gone:
@@ -55,7 +42,7 @@ func invokeOrAbandon(ctx context.Context, c *call, s *scope) (*attempt, error) {
 	// under which that happens, and so waits for it.
 	_ = context.Cause(limit)
 	err := fmt.Errorf("resilience: attempt abandoned: %w", limit.Err())
-	if c.notIdempotent.Load() || watch.seen.Load() {
+	if c.notIdempotent.Load() || writes.Any() {
 		err = fmt.Errorf("%w: attempt abandoned: %w", ErrOutcomeUnknown, limit.Err())
 	}
 	return nil, wrapper{err}

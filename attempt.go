@@ -5,6 +5,8 @@ import (
 	"errors"
 	"math"
 	"time"
+
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // An attempt is one value that the function, or a policy, produced.
@@ -19,6 +21,20 @@ var errSpare = errors.New("resilience: the call is not idempotent, and another a
 type runFunc struct{}
 
 func (*runFunc) Run(ctx context.Context, n Next) Result {
+	if !n.call.notIdempotent.Load() {
+		return runAttempt(ctx, n)
+	}
+	// Counted before ctx is checked, so that an enclosing call that abandons this
+	// one cannot miss the write.
+	nested.CountWrite(n.call.ctx, 1)
+	r := runAttempt(ctx, n)
+	if r.Err != nil && (!r.Ran() || r.Verdict().Retry) {
+		nested.CountWrite(n.call.ctx, -1)
+	}
+	return r
+}
+
+func runAttempt(ctx context.Context, n Next) Result {
 	if err := ctx.Err(); err != nil {
 		return Reject(err)
 	}

@@ -159,7 +159,7 @@ func (p *Pipeline) Run(ctx context.Context, next Next) Result {
 		return Reject(errNilPolicy)
 	}
 	if p.notIdempotent {
-		next.call.forbidRepeat()
+		next.call.notIdempotent.Store(true)
 	}
 	if next.step == &lastStep && next.scope == &emptyScope && p.steps != nil {
 		return Next{next.call, p.steps, p.scope}.Run(ctx)

@@ -17,20 +17,11 @@ func NotIdempotent() Policy { return notIdempotent{} }
 type notIdempotent struct{}
 
 func (notIdempotent) Run(ctx context.Context, next Next) Result {
-	next.call.forbidRepeat()
+	next.call.notIdempotent.Store(true)
 	return next.Run(ctx)
 }
 
 func (notIdempotent) Describe() Description { return Description{Kind: "not_idempotent"} }
-
-// forbidRepeat marks the call as not idempotent. It also tells the enclosing calls
-// that watch for nested writes.
-func (c *call) forbidRepeat() {
-	c.notIdempotent.Store(true)
-	for w := enclosingWatch(c.ctx); w != nil; w = w.outer {
-		w.seen.Store(true)
-	}
-}
 
 func forbidsRepeat(p Policy) bool {
 	if pipeline, ok := p.(*Pipeline); ok {

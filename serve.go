@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // defaultComeBack is for rejections that cannot know, such as a bulkhead's.
@@ -44,7 +46,7 @@ type runOnce[T any] struct {
 	running sync.WaitGroup
 	value   T
 	err     error
-	request servedRequest
+	request nested.Request
 }
 
 func newRunOnce[T any](handler func(context.Context) (T, error)) *runOnce[T] {
@@ -56,8 +58,8 @@ func newRunOnce[T any](handler func(context.Context) (T, error)) *runOnce[T] {
 func (o *runOnce[T]) attempt(ctx context.Context) (T, error) {
 	if o.taken.CompareAndSwap(false, true) {
 		defer o.running.Done()
-		o.request.outer = servedBy(ctx)
-		o.value, o.err = o.handler(context.WithValue(ctx, servedKey{}, &o.request))
+		o.request.Outer = nested.RequestOf(ctx)
+		o.value, o.err = o.handler(nested.WithRequest(ctx, &o.request))
 	} else {
 		o.running.Wait()
 	}
@@ -83,19 +85,6 @@ func (o *runOnce[T]) close(err error) (comeBack time.Duration) {
 	return defaultComeBack
 }
 
-// A servedRequest is how the calls that a handler makes reach its server.
-type servedRequest struct {
-	outer  *servedRequest // if one protected handler wraps another
-	gaveUp atomic.Bool
-}
-
-type servedKey struct{}
-
-func servedBy(ctx context.Context) *servedRequest {
-	r, _ := ctx.Value(servedKey{}).(*servedRequest)
-	return r
-}
-
 // GiveUp records that a call made with ctx has stopped retrying a failure, or
 // was told by its dependency not to retry. If ctx is a handler's, under [Serve]
 // or [ServeStream], and the handler then fails, its server can tell the client
@@ -104,13 +93,13 @@ func servedBy(ctx context.Context) *servedRequest {
 // With any other context it does nothing. Package retry and the clients call it
 // themselves; call it from a retry loop of your own, or after an SDK's.
 func GiveUp(ctx context.Context) {
-	for r := servedBy(ctx); r != nil; r = r.outer {
-		r.gaveUp.Store(true)
+	for r := nested.RequestOf(ctx); r != nil; r = r.Outer {
+		r.GaveUp.Store(true)
 	}
 }
 
 // GaveUp reports whether [GiveUp] was called for the request that ctx serves.
 func GaveUp(ctx context.Context) bool {
-	r := servedBy(ctx)
-	return r != nil && r.gaveUp.Load()
+	r := nested.RequestOf(ctx)
+	return r != nil && r.GaveUp.Load()
 }

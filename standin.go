@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"reflect"
+
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // A standIn is the argument of [Next.WithStandIn].
@@ -37,9 +39,9 @@ func (c *call) invokeThrough(ctx context.Context, in standIn) (*attempt, error) 
 func (c *call) invokeStandIn(ctx context.Context, in standIn) (result *attempt, err error) {
 	var called bool
 	var own *attempt
-	var ownErr, handed error // the function's error, and what the stand-in got for it
-	watch := &nestedWrites{outer: enclosingWatch(ctx)}
-	defer func() { // deferred, in case the stand-in panics after the function ran
+	var ownErr, handed error  // the function's error, and what the stand-in got for it
+	var writes *nested.Writes // that the function made itself
+	defer func() {            // deferred, in case the stand-in panics after the function ran
 		if own != result {
 			c.discardUnkept(own)
 		}
@@ -49,7 +51,8 @@ func (c *call) invokeStandIn(ctx context.Context, in standIn) (result *attempt, 
 			return Reject(errCalledTwice).Err
 		}
 		called = true
-		own, ownErr = c.typed.invoke(context.WithValue(ctx, watchKey{}, watch))
+		ctx, writes = nested.WatchWrites(ctx)
+		own, ownErr = c.typed.invoke(ctx)
 		handed = recognisable(ownErr)
 		return handed
 	})
@@ -61,7 +64,7 @@ func (c *call) invokeStandIn(ctx context.Context, in standIn) (result *attempt, 
 		return own, ownErr
 	case errors.Is(err, handed):
 		return own, err
-	case c.notIdempotent.Load() || watch.seen.Load():
+	case c.notIdempotent.Load() || writes.Any():
 		err = outcomeUnknown(err)
 	}
 	return c.typed.blank(), err

@@ -96,7 +96,7 @@ func TestAnAdaptiveClientSendsNoPostTwice(t *testing.T) {
 			failed++
 		}
 	}
-	if failed < 14 || failed > 100 {
+	if failed != 14 {
 		t.Errorf("%d items failed, of which the server failed 14", failed)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/internal/errs"
+	"github.com/resilience/resilience/internal/nested"
 	"github.com/resilience/resilience/retry"
 )
 
@@ -33,16 +34,14 @@ func runRound[Out any](ctx context.Context, fn func(context.Context) (Out, error
 		return attempt
 	}
 
-	writes := failsAfterWrite(ctx, func(ctx context.Context) error {
-		out, err = resilience.Execute(ctx, fn, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
-		return err
-	})
+	ctx, writes := nested.WatchWrites(ctx) // under p, or in calls that fn makes
+	out, err = resilience.Execute(ctx, fn, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
 	if result == nil { // ctx was already done
 		return out, round{kind: resilience.KindInconclusive, again: true}, ctx.Err()
 	}
 	r = readResult(*result)
 	r.overload = r.overload || throttled.Load()
-	if writes && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
+	if writes.Any() && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
 		r.again = false
 	}
 	return out, r, err
@@ -73,21 +72,4 @@ func readResult(r resilience.Result) round {
 // turnedAway reports whether the dependency declined the work, and may take it later.
 func turnedAway(r resilience.Result) bool {
 	return r.Verdict().Retry && (r.Throttled() || r.Kind() == resilience.KindContention)
-}
-
-var errAnswerDropped = errors.New("batch: answer dropped")
-
-// failsAfterWrite runs work, unless ctx is done, and reports whether it failed after
-// making a NotIdempotent call at any depth. It asks through a stand-in that drops
-// work's error, which makes the outcome unknown in just that case.
-func failsAfterWrite(ctx context.Context, work func(context.Context) error) bool {
-	drop := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
-		return next.WithStandIn(func(ctx context.Context, fn func(context.Context) error) error {
-			if fn(ctx) == nil {
-				return nil
-			}
-			return errAnswerDropped
-		}).Run(ctx)
-	})
-	return errors.Is(resilience.Do(ctx, work, drop), resilience.ErrOutcomeUnknown)
 }

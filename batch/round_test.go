@@ -39,6 +39,8 @@ func afterAWrite(then function) function {
 func TestWhichItemsRunAgain(t *testing.T) {
 	const untilItSucceeds = 20
 	write := resilience.NotIdempotent()
+	shut := circuit.New()
+	shut.ForceOpen()
 	keyedWrite := func() resilience.Policy {
 		return keyed.New(func(string) resilience.Policy { return write }).For("key")
 	}
@@ -81,6 +83,8 @@ func TestWhichItemsRunAgain(t *testing.T) {
 		"no policy: a write, then a failure":   {nil, afterAWrite(exhausted), 1},
 		"no policy: a write, then a mark":      {nil, afterAWrite(worthRetrying), 1},
 		"no policy: a write that was refused":  {nil, func(ctx context.Context) error { return resilience.Do(ctx, notNow, write) }, untilItSucceeds},
+		"no policy: a write that was rejected": {nil, func(ctx context.Context) error { return resilience.Do(ctx, testkit.Succeed, write, shut) }, untilItSucceeds},
+		"no policy: a write that was not sent": {nil, func(ctx context.Context) error { return resilience.Do(ctx, worthRetrying, write, once()) }, 3},
 		"a nested write, then a rejection":     {usual(), afterAWrite(rejected), 1},
 		"a write fails":                        {usual(write), testkit.Fail, 1},
 		"a write times out":                    {usual(write), testkit.Hang, 1},

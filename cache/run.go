@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // An outcome is how one call through the policies ended.
@@ -37,7 +38,7 @@ func run[V any](ctx context.Context, fn func(context.Context) (V, error), polici
 		}
 		return r
 	})
-	ctx = asOwnRequest(ctx)
+	ctx = nested.WithRequest(ctx, new(nested.Request)) // the fetch's own, not that of whoever came first
 	value, err := resilience.Execute(ctx, func(ctx context.Context) (V, error) {
 		v, err := fn(ctx)
 		if err == nil {
@@ -59,24 +60,4 @@ func run[V any](ctx context.Context, fn func(context.Context) (V, error), polici
 		}
 	}
 	return o
-}
-
-// asOwnRequest returns ctx as if a server had a request for the fetch alone. Then
-// [resilience.GiveUp] marks that, and not the request of whoever came first.
-func asOwnRequest(ctx context.Context) context.Context {
-	request, _, _ := resilience.Serve(context.Background(), func(ctx context.Context) (context.Context, error) { return ctx, nil })
-	return &overlay{ctx, request}
-}
-
-// An overlay is a context that has the values of top as well.
-type overlay struct {
-	context.Context
-	top context.Context
-}
-
-func (o *overlay) Value(key any) any {
-	if v := o.top.Value(key); v != nil {
-		return v
-	}
-	return o.Context.Value(key)
 }
