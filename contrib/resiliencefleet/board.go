@@ -49,16 +49,25 @@ func (b *board) beginPoll() bool {
 	return b.unread
 }
 
-// endPoll takes nil if the store's board had not changed.
-func (b *board) endPoll(entries map[string]entry) {
+// endPoll takes nil if the store's board had not changed. It reports whether a
+// force has gone from the store that had neither ended nor been replaced.
+func (b *board) endPoll(entries map[string]entry, version string) (forceLost bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	if b.heardAt = now; entries != nil {
+	if entries != nil {
 		maps.Copy(entries, b.newer)
+		// After a long silence, a reset may have come and gone. That leaves a version.
+		certain := version == "" || now.Sub(b.heardAt) < trustFor
+		for field, e := range b.entries {
+			_, kept := entries[field]
+			forceLost = forceLost || certain && !kept && e.state.forced() && e.expires.Sub(now) > commandTimeout
+		}
 		b.entries, b.unread = entries, len(b.newer) > 0
 	}
+	b.heardAt = now
 	maps.DeleteFunc(b.entries, func(_ string, e entry) bool { return !e.expires.After(now) })
+	return forceLost
 }
 
 func (b *board) forget() {

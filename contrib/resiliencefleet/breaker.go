@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/resilience/resilience"
@@ -24,10 +25,9 @@ type Breaker struct {
 	fleet *Fleet
 	name  string // as given
 	key   string // escaped
-	id    string // as a prober
 	local *circuit.Breaker
 	err   error
-	following
+	steering
 }
 
 // Breaker returns a breaker with the options of [circuit.New], adaptive or not.
@@ -37,12 +37,13 @@ type Breaker struct {
 // Callbacks and observers may run on the fleet's goroutines, and should be quick.
 // Make the breaker once and keep it. One that is no longer referred to is forgotten.
 func (f *Fleet) Breaker(name string, opts ...circuit.Option) *Breaker {
-	b := &Breaker{fleet: f, name: name, key: escape(name), id: rand.Text(), local: circuit.New(opts...)}
+	b := &Breaker{fleet: f, name: name, key: escape(name), local: circuit.New(opts...)}
 	if b.err = b.local.Err(); name == "" {
 		b.err = errors.Join(errNoName, b.err)
 	}
 	if b.err == nil {
-		b.resetEpoch = b.entry(time.Now()).epoch // it has nothing to forget
+		// A new breaker has nothing to forget, so an earlier reset counts as obeyed.
+		b.machine = machine{voter: f.id, prober: rand.Text(), obeyed: b.entry(time.Now()).epoch}
 		f.breakers.add(b.key, b)
 		b.follow()
 	}
@@ -85,7 +86,10 @@ func (b *Breaker) run(ctx context.Context, next resilience.Next, probe bool) res
 		b.noteAnswer(poll)
 	}
 	if probe || b.local.State() != circuit.Closed {
-		b.conclude(r, probe, rehearsed || chaos.Rehearsing() || errors.Is(r.Err, chaos.ErrInjected))
+		b.step(callEnded{
+			local: b.local.Snapshot(), shadow: b.shadow(), answered: answered(r), inconclusive: r.Verdict().Outcome == resilience.Inconclusive,
+			probe: probe, rehearsed: rehearsed || chaos.Rehearsing() || errors.Is(r.Err, chaos.ErrInjected),
+		})
 	}
 	return r
 }
@@ -118,21 +122,23 @@ func (b *Breaker) Wait(ctx context.Context) error {
 }
 
 // ForceOpenFor is [Fleet.ForceOpen] for this breaker's name, except that if the
-// store is unavailable it still forces this breaker, and its error says so.
+// store is unavailable it still forces this breaker, and its error says so. That
+// force lasts for d, unless the fleet is forced or reset again.
 func (b *Breaker) ForceOpenFor(d time.Duration) error {
-	return b.force(actForceOpen, d, b.local.ForceOpenFor)
+	return b.force(actForceOpen, directive{forceOpen, d})
 }
 
 // ForceClosedFor is like [Breaker.ForceOpenFor], but has every member admit all
 // calls, and count none, for d.
 func (b *Breaker) ForceClosedFor(d time.Duration) error {
-	return b.force(actForceClosed, d, b.local.ForceClosedFor)
+	return b.force(actForceClosed, directive{forceClosed, d})
 }
 
-func (b *Breaker) force(a action, d time.Duration, locally func(time.Duration) error) error {
-	err := b.fleet.command(context.Background(), b.name, change{action: a, span: d})
+func (b *Breaker) force(a action, locally directive) error {
+	err := b.fleet.command(context.Background(), b.name, change{action: a, span: locally.span})
 	if errors.Is(err, ErrStore) || errors.Is(err, errClosed) {
-		return errors.Join(fmt.Errorf("%w, so only this process is forced", err), locally(d))
+		b.step(forcedHere{locally})
+		return fmt.Errorf("%w, so only this process is forced", err)
 	}
 	return err
 }
@@ -162,6 +168,9 @@ func (b *Breaker) State() circuit.State { return b.local.State() }
 // Snapshot returns the state and counts of this process's circuit.
 func (b *Breaker) Snapshot() circuit.Snapshot { return b.local.Snapshot() }
 
+// StoreReachable reports whether the store answered the fleet's latest poll.
+func (b *Breaker) StoreReachable() bool { return b.fleet.reachable() }
+
 // Status implements [resilience.StatusReporter].
 func (b *Breaker) Status() resilience.Status { return b.local.Status() }
 
@@ -172,7 +181,7 @@ func (b *Breaker) Gauges() []resilience.Gauge { return b.local.Gauges() }
 // members to the local breaker's state, and fleet_circuit if the store has
 // anything to say of this name.
 func (b *Breaker) Describe() resilience.Description {
-	d := b.fleet.describe(b.local.Describe(), true)
+	d := b.fleet.describe(b.local.Describe(), b.StoreReachable())
 	if e := b.entry(time.Now()); e.state != "" {
 		d.State = append(d.State, slog.String("fleet_circuit", string(e.state)))
 	}
@@ -181,3 +190,7 @@ func (b *Breaker) Describe() resilience.Description {
 
 // Announcer carries the changes that the fleet makes to this circuit.
 func (b *Breaker) Announcer() *resilience.Announcer { return b.local.Announcer() }
+
+func (b *Breaker) shadow() bool {
+	return slices.ContainsFunc(b.local.Describe().Settings, slog.Bool("shadow", true).Equal)
+}

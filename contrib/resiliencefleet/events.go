@@ -3,6 +3,7 @@ package resiliencefleet
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/resilience/resilience"
 )
@@ -22,6 +23,27 @@ const (
 // EventResetFailed reports that [Breaker.Reset] reached only this process. It
 // goes to the pipelines that list the breaker.
 const EventResetFailed = "fleet.reset_failed"
+
+// EventDataLost reports that keys have gone from the store before their time,
+// usually because it evicts them. Its attribute lost is "force" if an operator's
+// force has to be made again, and otherwise "quota" or "members". Those two are
+// reported at most once a minute. It goes to [WithLogger] and [WithObserver].
+const EventDataLost = "fleet.data_lost"
+
+// A loss is the attribute of EventDataLost.
+type loss string
+
+const lostForce, lostQuota, lostMembers loss = "force", "quota", "members"
+
+func (f *Fleet) warnOfLoss(what loss) {
+	poll, due := f.polls.Load(), f.warnAt.Load()
+	if what == lostForce || poll >= due && f.warnAt.CompareAndSwap(due, poll+int64(time.Minute/pollEvery)) {
+		f.events.announcer.Announce(resilience.Event{
+			Name: EventDataLost, Level: slog.LevelWarn, Attrs: []slog.Attr{slog.String("lost", string(what))},
+			Message: "the fleet's store lost data: it evicts keys (set maxmemory-policy to noeviction), or was flushed, restarted or failed over",
+		})
+	}
+}
 
 // A herald is the one policy of a pipeline that is never called, through which
 // the fleet's events are logged and observed like any other.

@@ -24,11 +24,13 @@ type Fleet struct {
 	id     string
 	store  store
 	board  board
+	shares shares
 	events herald
 
 	contact atomic.Pointer[contact]
 	members atomic.Int64 // the most seen lately, or the expected number
 	polls   atomic.Int64 // a coarse clock that costs a call next to nothing
+	warnAt  atomic.Int64 // the poll from which a loss of data is worth reporting again
 
 	breakers registry[Breaker]
 	limiters registry[Limiter]
@@ -64,6 +66,7 @@ func New(client redis.UniversalClient, namespace string, opts ...Option) (*Fleet
 
 	f.store.init(client, namespace)
 	f.board.entries, f.board.newer = make(map[string]entry), make(map[string]entry)
+	f.shares.byName = make(map[string]*share)
 	f.contact.Store(new(contact))
 	f.members.Store(int64(f.expected))
 	f.polls.Store(1000) // so that 0 is long ago
@@ -98,7 +101,8 @@ func (f *Fleet) Ready(ctx context.Context) error {
 // others within a second. d must be above 0 and at most 366 days.
 //
 // A force that could not be stored is an error, which matches [ErrStore]. One
-// that was stored lapses while the store is down, and is lost if its data is.
+// that was stored lapses while the store is down, and is lost if its data is,
+// which [EventDataLost] reports.
 func (f *Fleet) ForceOpen(ctx context.Context, name string, d time.Duration) error {
 	return f.command(ctx, name, change{action: actForceOpen, span: d})
 }
@@ -157,9 +161,13 @@ func (f *Fleet) Close() error {
 
 func (f *Fleet) size() int { return int(f.members.Load()) }
 
+func (f *Fleet) reachable() bool {
+	c := f.contact.Load()
+	return c.err == nil && !c.since.IsZero()
+}
+
 // describe adds to a local policy's description what the fleet knows.
 func (f *Fleet) describe(d resilience.Description, reachable bool) resilience.Description {
-	c := f.contact.Load()
-	d.State = append(d.State, slog.Bool("store_reachable", reachable && c.err == nil && !c.since.IsZero()), slog.Int("members", f.size()))
+	d.State = append(d.State, slog.Bool("store_reachable", reachable), slog.Int("members", f.size()))
 	return d
 }

@@ -1,24 +1,25 @@
 package resiliencefleet
 
 import (
-	"context"
-	"log/slog"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/resilience/resilience"
-	"github.com/resilience/resilience/chaos"
 	"github.com/resilience/resilience/circuit"
 )
 
 const (
-	recentPolls = 2               // an answer this lately keeps a member from following
-	quietPolls  = 12              // or this lately, if its calls are far apart
-	minHold     = time.Second     // outlasts a slow poll, so that a follower never probes unasked
-	probeLease  = 3 * time.Second // renewed while the probe runs
-	voteEvery   = time.Second     // at most; an adaptive breaker fails probes far more often
+	// A member that got an answer within recentPolls does not follow an opening.
+	// More delays a real opening; fewer lets a broken network reject healthy calls.
+	recentPolls = 2
+	// A member whose answers are further apart than a poll looks back this far instead.
+	quietPolls = 12
+	// minHold outlasts a slow poll, so that a follower never probes without the lease.
+	minHold = time.Second
+	// probeLease is how long a dead prober holds up the next probe. A live one renews it.
+	probeLease = 3 * time.Second
+	// voteEvery spaces out votes, since an adaptive breaker fails probes far more often.
+	voteEvery = time.Second
+	// claimEvery keeps calls from asking for the lease in a loop, whatever the store says.
+	claimEvery = pollEvery / 10
 )
 
 // A role is how the board is steering a local breaker.
@@ -28,263 +29,269 @@ const (
 	independent role = iota // it is not
 	follower                // held open
 	prober                  // has the lease
-	forced                  // by an operator
+	forced                  // by an operator, through the store
 )
 
-// following is a Breaker's part in the fleet's circuit.
-type following struct {
-	role       atomic.Int32 // written under mu
-	answeredIn atomic.Int64 // Fleet.polls when a call last got an answer
-	quietIn    atomic.Int64 // and when an answer last came after a lull
-	probes     atomic.Int32 // in flight under the lease
+// A machine is one breaker's part in the fleet's circuit. It has no lock or clock,
+// and touches neither the store nor the breaker: step returns what is to be done.
+type machine struct {
+	voter, prober string // its ids
 
-	mu         sync.Mutex
-	seen       entry // the last one acted on
-	resetEpoch string
-	heldSince  int64     // Fleet.polls when the board was first seen to say open
-	ownUntil   time.Time // the end of the wait that its own calls led to, or zero
-	rehearsed  bool      // those calls were a rehearsal's
-	votedAt    time.Time
-	claimAt    time.Time // when a follower may ask for the lease
-	claiming   bool
-	news       change // for the store, if it has an action
-	newsAt     time.Time
+	role      role
+	seen      entry  // at the last look at the board
+	obeyed    string // the epoch of the last force or reset that it carried out
+	heldSince int64  // the poll at which the board was first seen to say open
 
-	// Changes to the local breaker run users' callbacks, so they are decided
-	// under mu, and made in that order after it is released.
-	orders  []func()
-	obeying bool
+	ownUntil  time.Time // the end of the wait that its own failures led to, or zero
+	rehearsed bool      // those failures were a rehearsal's
+	votedAt   time.Time
+
+	claimAt  time.Time // when a follower may ask for the lease
+	claiming bool
+
+	news     change // for the store, if it has an action
+	newsAt   time.Time
+	newsSent bool // the store's answer to it is awaited
 }
 
-func (b *Breaker) currentRole() role { return role(b.role.Load()) }
+// An input is one of the types below.
+type input interface{ input() }
 
-func (b *Breaker) become(r role) {
-	if role(b.role.Swap(int32(r))) != r {
-		b.fleet.engaged.put(b, r != independent)
+type (
+	// boardRead follows each poll, and each change that this process makes.
+	boardRead struct {
+		entry   entry
+		local   circuit.Snapshot
+		shadow  bool
+		probing bool // a call is in flight under the lease
+		// Fleet.polls now, at the last answer, and at the last answer that followed a lull.
+		poll, answeredIn, quietIn int64
 	}
+	// callEnded is for a probe, or a call that left the local circuit other than closed.
+	callEnded struct {
+		local                  circuit.Snapshot
+		shadow                 bool
+		answered, inconclusive bool
+		probe, rehearsed       bool
+	}
+	callArrived struct{}                      // a call that could probe wants to run
+	claimEnded  struct{}                      // the store answered the claim, or did not
+	forcedHere  struct{ directive directive } // an operator's force could not be stored
+	postDue     struct{ closed bool }         // news can be sent; closed is the local circuit's state
+	posted      struct{}                      // the store has the news
+)
+
+func (boardRead) input()   {}
+func (callEnded) input()   {}
+func (callArrived) input() {}
+func (claimEnded) input()  {}
+func (forcedHere) input()  {}
+func (postDue) input()     {}
+func (posted) input()      {}
+
+// An effect is what a step asks of its caller. The zero effect asks nothing.
+type effect struct {
+	direct  directive // for the local breaker
+	send    change    // to the store, now
+	enqueue bool      // there is news, so a postDue should follow
 }
 
-func (b *Breaker) entry(now time.Time) entry { return b.fleet.board.get(circuitField+b.key, now) }
-
-func (b *Breaker) shadow() bool {
-	return slices.ContainsFunc(b.local.Describe().Settings, slog.Bool("shadow", true).Equal)
-}
-
-func (b *Breaker) order(fn func())      { b.orders = append(b.orders, fn) }
-func (b *Breaker) trip(d time.Duration) { b.order(func() { b.local.Trip(max(d, 0)) }) }
-
-// obey carries out the orders, unless a goroutine is already doing so, maybe
-// this one further up its stack.
-func (b *Breaker) obey() {
-	for {
-		b.mu.Lock()
-		if b.obeying || len(b.orders) == 0 {
-			b.mu.Unlock()
-			return
+// step returns the machine as it is after in, and what is to be done.
+func (m machine) step(now time.Time, in input) (machine, effect) {
+	var do effect
+	switch in := in.(type) {
+	case boardRead:
+		do = m.follow(now, in)
+	case callEnded:
+		do = m.conclude(now, in)
+	case callArrived:
+		if m.role == follower && !m.claiming && !now.Before(m.claimAt) {
+			m.claiming, do.send = true, change{actClaim, m.prober, m.seen.epoch, probeLease}
 		}
-		next := b.orders[0]
-		b.orders, b.obeying = b.orders[1:], true
-		b.mu.Unlock()
-		func() {
-			defer func() { b.mu.Lock(); b.obeying = false; b.mu.Unlock() }()
-			next()
-		}()
+	case claimEnded:
+		m.claiming, m.claimAt = false, latest(m.claimAt, now.Add(claimEvery))
+	case forcedHere:
+		m.role, do.direct = independent, in.directive
+	case postDue:
+		do.send = m.post(now, in.closed)
+	case posted:
+		if m.newsSent {
+			m.news = change{}
+		}
 	}
+	return m, do
 }
 
 // follow brings the local breaker into line with the board.
-func (b *Breaker) follow() {
-	local, shadow := b.local.Snapshot(), b.shadow()
-	defer b.obey()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := time.Now()
-	e, last := b.entry(now), b.seen
-	fresh := e.epoch != last.epoch
-	if b.seen = e; fresh {
-		b.votedAt = time.Time{} // the store has dropped the votes
+func (m *machine) follow(now time.Time, in boardRead) effect {
+	e, local := in.entry, in.local
+	fresh := e.epoch != m.seen.epoch
+	if fresh {
+		m.votedAt = time.Time{} // the store has dropped the votes
 	}
 	if local.State == circuit.Closed {
-		b.ownUntil = time.Time{}
+		m.ownUntil = time.Time{}
 	}
-	if e.state.holds() && !last.state.holds() {
-		b.heldSince = b.fleet.polls.Load()
+	if e.state.holds() && !m.seen.state.holds() {
+		m.heldSince = in.poll
 	}
+	m.seen = e
 
-	switch {
-	case e.state.forced():
-		if b.become(forced); fresh {
-			force := b.local.ForceOpenFor
-			if e.state == stateForcedClosed {
-				force = b.local.ForceClosedFor
-			}
-			b.order(func() { _ = force(max(time.Until(e.until), 1)) })
+	switch known := e.epoch == m.obeyed; {
+	case e.state.forced() && known && m.role == forced:
+	case e.state.forced() && !(known && local.Forced): // or a later force, in this process alone, stands
+		m.role, m.obeyed = forced, e.epoch
+		if e.state == stateForcedClosed {
+			return effect{direct: directive{forceClosed, e.until.Sub(now)}}
 		}
-	case e.state == stateReset && e.epoch != b.resetEpoch, b.currentRole() == forced && local.Forced:
-		b.become(independent)
-		b.resetEpoch, b.ownUntil, b.news = e.epoch, time.Time{}, change{}
-		b.order(b.local.Reset)
-	case local.Forced || shadow:
-		b.become(independent)
-	case e.state == stateProbing && e.prober == b.id && now.Before(e.until):
-		b.keepLease(now, e)
+		return effect{direct: directive{forceOpen, e.until.Sub(now)}}
+	case e.state == stateReset && !known:
+		m.obeyed = e.epoch
+		return m.reset()
+	case m.role == forced && local.Forced: // the force has lapsed
+		return m.reset()
+	case local.Forced || in.shadow:
+		m.role = independent
+	case e.state == stateProbing && e.prober == m.prober && now.Before(e.until):
+		return m.keepLease(now, in)
 	case e.state.holds():
-		b.hold(now, e, local)
+		return m.hold(now, in)
 	default:
-		b.release(now, e, local, fresh)
+		return m.release(now, local, fresh)
 	}
+	return effect{}
 }
 
-func (b *Breaker) keepLease(now time.Time, e entry) {
+func (m *machine) reset() effect {
+	m.role, m.ownUntil, m.news = independent, time.Time{}, change{}
+	return effect{direct: directive{verb: reset}}
+}
+
+// keepLease lets the next call probe, and renews the lease while that call runs.
+func (m *machine) keepLease(now time.Time, in boardRead) effect {
+	was := m.role
+	m.role = prober
 	switch {
-	case b.currentRole() == follower:
-		b.trip(0)
-	case b.probes.Load() > 0 && b.news.action == "" && e.until.Sub(now) < probeLease/2:
-		b.tell(now, change{actClaim, b.id, e.epoch, probeLease})
+	case was == follower:
+		return tripFor(0)
+	case in.probing && m.news.action == "" && m.seen.until.Sub(now) < probeLease/2:
+		return m.tell(now, change{actClaim, m.prober, m.seen.epoch, probeLease})
 	}
-	b.become(prober)
+	return effect{}
 }
 
-func (b *Breaker) noteAnswer(poll int64) {
-	if gap := poll - b.answeredIn.Swap(poll); gap > 1 && gap <= quietPolls {
-		b.quietIn.Store(poll)
-	}
-}
-
-// beingServed reports whether this member's own calls contradict an opening. A
-// quiet member looks further back, but only until one of its calls fails.
-func (b *Breaker) beingServed(local circuit.Snapshot) bool {
-	poll := b.fleet.polls.Load()
-	age := poll - b.answeredIn.Load()
-	quiet := poll-b.quietIn.Load() <= 2*quietPolls
-	return age <= recentPolls || age <= quietPolls && quiet && local.State == circuit.Closed && local.ConsecutiveFailures == 0
+// served reports whether this member's own calls contradict an opening. A quiet
+// member looks further back, but only until one of its calls fails.
+func (in boardRead) served() bool {
+	age, quiet := in.poll-in.answeredIn, in.poll-in.quietIn <= 2*quietPolls
+	return age <= recentPolls || age <= quietPolls && quiet && in.local.State == circuit.Closed && in.local.ConsecutiveFailures == 0
 }
 
 // hold keeps the local breaker open, unless this member is getting answers.
-func (b *Breaker) hold(now time.Time, e entry, local circuit.Snapshot) {
-	if b.currentRole() != follower && b.beingServed(local) {
+func (m *machine) hold(now time.Time, in boardRead) effect {
+	if m.role != follower && in.served() {
+		m.role = independent
 		// Not for the first answers, which may be to calls from before the outage.
-		if b.answeredIn.Load() > b.heldSince && local.State != circuit.Open {
-			b.tell(now, change{action: actDispute})
+		if in.answeredIn > m.heldSince && in.local.State != circuit.Open {
+			return m.tell(now, change{action: actDispute})
 		}
-		b.become(independent)
-		return
+		return effect{}
 	}
 	// The fault may be in the network of those who failed, so a member that has
 	// not failed gets the first chance to probe, and the last prober the last.
-	turn := e.until
-	switch step := min(e.wait/4, time.Second); {
-	case e.prober == b.id:
-		turn = turn.Add(2 * step)
-	case !b.ownUntil.IsZero():
-		turn = turn.Add(step)
+	turn := m.seen.until
+	switch gap := min(m.seen.wait/4, time.Second); {
+	case m.seen.prober == m.prober:
+		turn = turn.Add(2 * gap)
+	case !m.ownUntil.IsZero():
+		turn = turn.Add(gap)
 	}
-	if b.claimAt = turn; b.ownUntil.After(turn) {
-		b.claimAt = b.ownUntil
-	}
-	b.become(follower)
-	b.trip(max(b.claimAt.Sub(now), minHold))
+	m.role, m.claimAt = follower, latest(turn, m.ownUntil)
+	return tripFor(max(m.claimAt.Sub(now), minHold))
 }
 
-// release leaves the local breaker to itself, when the board no longer says open.
-func (b *Breaker) release(now time.Time, e entry, local circuit.Snapshot, fresh bool) {
-	held, failed := b.currentRole() == follower, !b.ownUntil.IsZero()
-	b.become(independent)
+// release leaves the local breaker to itself, when the board does not say open.
+func (m *machine) release(now time.Time, local circuit.Snapshot, fresh bool) (do effect) {
+	held, failed, says := m.role == follower, !m.ownUntil.IsZero(), m.seen.state
+	m.role = independent
 	switch {
-	case held && !failed && (e.state == stateClosed || e.state == stateDisputed):
-		b.order(b.local.Reset)
-	case fresh && e.state == stateClosed && local.State == circuit.Open:
-		b.ownUntil = now
-		b.trip(0)
+	case held && !failed && (says == stateClosed || says == stateDisputed):
+		return m.reset()
+	case fresh && says == stateClosed && local.State == circuit.Open: // it probes for itself
+		m.ownUntil = now
+		return tripFor(0)
 	case held:
-		b.trip(b.ownUntil.Sub(now))
-		if e.state == "" && b.ownUntil.After(now) && !b.rehearsed { // the store may have lost the entry
-			b.vote(now)
+		if says == "" && m.ownUntil.After(now) && !m.rehearsed { // the store may have lost the entry
+			do = m.vote(now)
 		}
+		do.direct = directive{trip, max(m.ownUntil.Sub(now), 0)}
 	}
+	return do
 }
 
-// claim asks for the lease if it is this follower's turn, and waits for the answer.
-func (b *Breaker) claim(ctx context.Context) {
-	b.mu.Lock()
-	due := b.currentRole() == follower && !b.claiming && !time.Now().Before(b.claimAt) &&
-		b.fleet.contact.Load().err == nil && ctx.Err() == nil && !chaos.Rehearsing()
-	c := change{actClaim, b.id, b.seen.epoch, probeLease}
-	b.claiming = b.claiming || due
-	b.mu.Unlock()
-	if !due {
-		return
-	}
-	defer func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.claiming = false
-		if soonest := time.Now().Add(pollEvery / 10); b.claimAt.Before(soonest) {
-			b.claimAt = soonest // whatever the store said, calls must not ask in a loop
-		}
-	}()
-	_ = b.fleet.change(ctx, b.key, c) // if it fails, the call is rejected as it would have been
-}
-
-// conclude tells the fleet what a call means that was its probe, or that left
-// the local circuit other than closed.
-func (b *Breaker) conclude(r resilience.Result, probe, rehearsed bool) {
-	local := b.local.Snapshot()
-	opened := local.State == circuit.Open && !local.Forced
-	if !opened && !probe || b.shadow() {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := time.Now()
+// conclude decides what the end of a call means to the fleet.
+func (m *machine) conclude(now time.Time, call callEnded) effect {
+	opened := call.local.State == circuit.Open && !call.local.Forced
 	switch {
-	case b.currentRole() == follower: // the call was in flight when the fleet opened the circuit
-		if !answered(r) && !rehearsed && b.ownUntil.IsZero() {
-			b.ownUntil = now
+	case !opened && !call.probe || call.shadow:
+		return effect{}
+	case m.role == follower: // the call was in flight when the fleet opened the circuit
+		if !call.answered && !call.rehearsed && m.ownUntil.IsZero() {
+			m.ownUntil = now
 		}
-		return
+		return effect{}
 	case opened:
-		b.ownUntil, b.rehearsed = now.Add(local.RetryAfter), rehearsed
+		m.ownUntil, m.rehearsed = now.Add(call.local.RetryAfter), call.rehearsed
 	}
-	switch leased := probe && b.currentRole() == prober; {
-	case rehearsed: // says nothing of the dependency
-	case leased && !opened && (answered(r) || local.State == circuit.Closed):
-		b.tell(now, change{action: actSucceed, who: b.id, epoch: b.seen.epoch})
-	case leased && opened && r.Verdict().Outcome != resilience.Inconclusive && b.news.action != actSucceed:
-		b.tell(now, change{actFail, b.id, b.seen.epoch, local.RetryAfter})
-	case !leased && opened && now.Sub(b.votedAt) >= voteEvery:
-		b.vote(now)
+	switch leased := call.probe && m.role == prober; {
+	case call.rehearsed: // says nothing of the dependency
+	case leased && !opened && (call.answered || call.local.State == circuit.Closed):
+		return m.tell(now, change{action: actSucceed, who: m.prober, epoch: m.seen.epoch})
+	case leased && opened && !call.inconclusive && m.news.action != actSucceed:
+		return m.tell(now, change{actFail, m.prober, m.seen.epoch, call.local.RetryAfter})
+	case !leased && opened && now.Sub(m.votedAt) >= voteEvery:
+		return m.vote(now)
 	}
+	return effect{}
 }
 
-func (b *Breaker) vote(now time.Time) {
-	b.votedAt = now
-	b.tell(now, change{action: actVote, who: b.fleet.id, span: b.ownUntil.Sub(now)})
+func (m *machine) vote(now time.Time) effect {
+	m.votedAt = now
+	return m.tell(now, change{action: actVote, who: m.voter, span: m.ownUntil.Sub(now)})
 }
 
 // tell replaces whatever the store has yet to be told.
-func (b *Breaker) tell(now time.Time, c change) {
-	b.news, b.newsAt = c, now
-	b.fleet.enqueue(b)
+func (m *machine) tell(now time.Time, c change) effect {
+	m.news, m.newsAt, m.newsSent = c, now, false
+	return effect{enqueue: true}
 }
 
-func (b *Breaker) post() error {
-	closed := b.local.State() == circuit.Closed
-	b.mu.Lock()
-	news, age := b.news, time.Since(b.newsAt)
-	b.mu.Unlock()
-	c := news
-	if c.action == actVote || c.action == actFail {
+// post returns the news as it is now, or drops it if it is no longer true.
+func (m *machine) post(now time.Time, closed bool) change {
+	c, age := m.news, now.Sub(m.newsAt)
+	if age > c.span+trustFor || c.action == actVote && closed {
+		m.news = change{}
+		return change{}
+	}
+	if m.newsSent = true; c.action == actVote || c.action == actFail {
 		c.span = max(c.span-age, pollEvery) // members could not keep up with a shorter wait
 	}
-	var err error
-	if stale := age > news.span+trustFor || c.action == actVote && closed; c.action != "" && !stale {
-		err = b.fleet.change(b.fleet.ctx, b.key, c)
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if err == nil && b.news == news {
-		b.news = change{}
-	}
-	return err
+	return c
 }
+
+// A directive is a change to the local breaker. The zero directive is none.
+type directive struct {
+	verb verb
+	span time.Duration
+}
+
+type verb int
+
+const (
+	trip verb = iota + 1
+	reset
+	forceOpen
+	forceClosed
+)
+
+func tripFor(d time.Duration) effect { return effect{direct: directive{trip, d}} }

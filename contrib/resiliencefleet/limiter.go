@@ -12,7 +12,7 @@ import (
 )
 
 // A Limiter is a [ratelimit.Limiter] whose quota is the whole fleet's. It has
-// the same errors, events and gauges, and obeys [ratelimit.Weigh]. With
+// the same errors, events, gauges and weights. With
 // [ratelimit.WithPause], an answer to one member pauses them all.
 type Limiter struct {
 	local  *ratelimit.Limiter
@@ -34,10 +34,7 @@ type Limiter struct {
 //
 // Make it once and keep it. One that is no longer referred to is forgotten.
 func (f *Fleet) RateLimit(name string, perSecond float64, burst int, opts ...ratelimit.Option) *Limiter {
-	s := &source{fleet: f, name: escape(name), share: new(share)}
-	if twins := f.limiters.named(s.name); len(twins) > 0 {
-		s.share = twins[0].source.share
-	}
+	s := &source{fleet: f, name: escape(name)}
 	s.limiter = ratelimit.New(perSecond, burst, append(slices.Clip(opts), ratelimit.WithSource(s))...)
 	l := &Limiter{local: s.limiter, source: s, err: s.limiter.Err()}
 	if name == "" {
@@ -78,6 +75,26 @@ func (l *Limiter) Run(ctx context.Context, next resilience.Next) resilience.Resu
 	return l.local.Run(ctx, next)
 }
 
+// Weigh is [ratelimit.Limiter.Weigh]: it returns a context for one call, each of
+// whose attempts takes this many tokens from l, and from no other limiter.
+func (l *Limiter) Weigh(ctx context.Context, tokens int) context.Context {
+	return l.local.Weigh(ctx, tokens)
+}
+
+// Settle is [ratelimit.Limiter.Settle]: it says how many tokens an attempt really
+// used, and the whole fleet gets the refund or pays the debt. It costs at most one
+// command, and does not wait for it. While the store is down it corrects this
+// member's share instead.
+func (l *Limiter) Settle(ctx context.Context, tokens int) { l.local.Settle(ctx, tokens) }
+
+// StoreReachable reports whether the store is answering for this quota. In a
+// Cluster, one quota can be out of reach while the others are not.
+func (l *Limiter) StoreReachable() bool {
+	l.source.mu.Lock()
+	defer l.source.mu.Unlock()
+	return l.source.fleet.reachable() && !l.source.cutOff()
+}
+
 // Reconfigure is [ratelimit.Limiter.Reconfigure], for this process. While
 // members' settings differ, the fleet keeps within the largest rate and burst.
 func (l *Limiter) Reconfigure(perSecond float64, burst int, opts ...ratelimit.Option) error {
@@ -97,7 +114,7 @@ func (l *Limiter) Gauges() []resilience.Gauge { return l.local.Gauges() }
 // Describe implements [resilience.Describer]. It adds store_reachable and
 // members to the local limiter's state.
 func (l *Limiter) Describe() resilience.Description {
-	return l.source.fleet.describe(l.local.Describe(), l.source.reachable())
+	return l.source.fleet.describe(l.local.Describe(), l.StoreReachable())
 }
 
 // Announcer carries the events of pauses that other members began.

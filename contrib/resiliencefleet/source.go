@@ -19,21 +19,22 @@ type source struct {
 	fleet   *Fleet
 	name    string // escaped
 	limiter *ratelimit.Limiter
-	share   *share
 
 	mu       sync.Mutex
 	stock    stock
-	fetching bool
+	fetching bool // one fetch at a time, so the store sees settlements and orders in sequence
 	// Only Take and the end of a fetch change offline. If Delay did, it could
 	// tell calls to wait for a fetch that Take had not started.
-	offline bool
+	offline      bool
+	offlineSince time.Time // zero again once the store has been told what the share granted
 	// When the last fetch was sent, if it failed. One quota's key can be out of
 	// reach while polls are answered, as when a Cluster loses a shard.
 	failedAt    time.Time
-	lost        bool // that has been announced
-	wokenAt     time.Time
+	announced   bool      // that this quota alone is out of reach
 	pausedUntil time.Time // to be posted
 }
+
+var _ ratelimit.Settler = (*source)(nil)
 
 func (s *source) SetRate(now time.Time, perSecond float64, burst int) {
 	s.mu.Lock()
@@ -46,7 +47,7 @@ func (s *source) SetRate(now time.Time, perSecond float64, burst int) {
 	}
 }
 
-func (s *source) Take(now time.Time, d ratelimit.Demand) bool {
+func (s *source) Take(now time.Time, d ratelimit.Demand) (taken bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if d.Tokens == 0 || s.stock.take(now, float64(d.Tokens)) {
@@ -70,21 +71,37 @@ func (s *source) Take(now time.Time, d ratelimit.Demand) bool {
 	if c.err == nil && !s.fetching && now.Sub(s.failedAt) >= pollEvery {
 		s.fetch(now, order{quota: s.stock.quota}) // to see if it is back; no call waits for this
 	}
-	switch s.fleet.storeDown {
-	case AllowAll:
-		return true
-	case RejectAll:
-		if now.Sub(s.wokenAt) >= pollEvery { // to reject the calls that have waited in vain
-			s.wokenAt = now
-			go s.limiter.Wake()
-		}
-		return false
-	default:
-		return s.share.take(now, float64(d.Tokens), s.part())
+	if s.fleet.storeDown != LocalShare {
+		return s.fleet.storeDown == AllowAll
+	}
+	s.withShare(func(own *share, p part) { taken = own.take(now, float64(d.Tokens), p) })
+	return taken
+}
+
+// Settle tells the store at once, or with the next fetch if one is in flight.
+func (s *source) Settle(now time.Time, extra int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stock.unsettled += float64(extra); s.offline && s.cutOff() {
+		s.settleLocally(now)
+	}
+	s.sendSettlement(now)
+}
+
+func (s *source) sendSettlement(now time.Time) {
+	if s.stock.unsettled != 0 && !s.fetching {
+		s.fetch(now, order{quota: s.stock.quota})
 	}
 }
 
-func (s *source) Delay(t time.Time, tokens int) time.Duration {
+func (s *source) settleLocally(now time.Time) {
+	if s.fleet.storeDown != AllowAll { // under which the debt could grow without limit
+		s.withShare(func(own *share, p part) { own.charge(now, s.stock.unsettled, p) })
+	}
+	s.stock.unsettled = 0
+}
+
+func (s *source) Delay(t time.Time, tokens int) (wait time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n, leased := float64(tokens), s.stock.lease.at(t)
@@ -98,7 +115,7 @@ func (s *source) Delay(t time.Time, tokens int) time.Duration {
 	case s.fleet.storeDown == RejectAll:
 		return comeBackIn
 	}
-	wait := s.share.delay(t, n, s.part())
+	s.withShare(func(own *share, p part) { wait = seconds((n - own.levelAt(t, p)) / p.rate * p.members) })
 	if n <= leased {
 		return min(wait, max(s.stock.lease.from.Sub(t), 0))
 	}
@@ -117,20 +134,22 @@ func (s *source) Available(now time.Time) int {
 	case s.fleet.storeDown == AllowAll:
 		tokens = s.stock.burst
 	case s.fleet.storeDown == LocalShare:
-		tokens = s.share.available(now, s.part())
+		s.withShare(func(own *share, p part) { tokens = min(own.levelAt(now, p), max(1, p.burst/p.members)) })
 	}
 	if tokens = min(tokens, s.stock.burst); tokens >= math.MaxInt {
 		return math.MaxInt
 	}
-	return int(tokens)
+	return int(max(tokens, 0))
 }
 
-func (s *source) part() part { return part{s.stock.quota, float64(s.fleet.size())} }
+func (s *source) withShare(use func(*share, part)) {
+	p := part{s.stock.quota, float64(s.fleet.size())}
+	s.fleet.shares.with(s.name, s.offlineSince, func(own *share) { use(own, p) })
+}
 
 func (s *source) goOffline(since time.Time) {
 	if !s.offline {
-		s.offline = true
-		s.share.begin(since)
+		s.offline, s.offlineSince = true, since
 	}
 }
 
@@ -141,44 +160,51 @@ func (s *source) cutOff() bool {
 	return c.err != nil || !s.failedAt.Before(c.since)
 }
 
-func (s *source) reachable() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !s.cutOff()
-}
-
-// fetch sends o on a goroutine. The lock is held.
+// fetch sends o on a goroutine, with all that the member owes. The lock is held.
 func (s *source) fetch(now time.Time, o order) {
-	o.owed = s.share.settle(now, s.part())
+	o.settled, o.ifLost = s.stock.unsettled, s.stock.levelIfLost(now, s.fleet.size())
+	if !s.offlineSince.IsZero() {
+		s.withShare(func(own *share, p part) { o.repaid = own.repay(now, p) })
+	}
 	s.fetching = s.fleet.store.workers.start(func() {
-		g, err := s.fleet.store.take(s.fleet.ctx, s.name, o)
-		if s.receive(now, o, g, err) {
+		g, err := s.fleet.store.take(s.name, o)
+		changed, keyLost := s.receive(now, o, g, err)
+		if changed {
 			s.limiter.Announcer().Announce(contactEvent(err, s.fleet.size()))
+		}
+		if keyLost {
+			s.fleet.warnOfLoss(lostQuota)
 		}
 		s.limiter.Pause(g.paused)
 		s.limiter.Wake()
+
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.sendSettlement(time.Now()) // unless Wake has led to a fetch that carries it
 	})
 	if !s.fetching {
 		s.goOffline(now)
+		s.settleLocally(now)
 	}
 }
 
-// receive takes the outcome of a fetch, and reports whether it shows that this
-// quota alone was lost or regained. A first failure is usually the whole store's.
-func (s *source) receive(sent time.Time, o order, g grant, err error) (changed bool) {
+// receive takes the outcome of a fetch. It reports whether this quota alone has
+// gone out of reach or come back, and whether the store had lost its key.
+func (s *source) receive(sent time.Time, o order, g grant, err error) (changed, keyLost bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.fetching = false
-	lost := err != nil && (s.lost || o.need == 0 && s.fleet.contact.Load().err == nil)
-	changed, s.lost = lost != s.lost, lost
+	// Not at the first failure, which is usually the whole store's.
+	alone := err != nil && (s.announced || s.offline && s.fleet.contact.Load().err == nil)
+	changed, s.announced = alone != s.announced, alone
 	if err != nil {
 		s.failedAt = sent
 		s.goOffline(sent)
-		return changed
+		s.settleLocally(time.Now())
+		return changed, false
 	}
-	s.offline, s.failedAt = false, time.Time{}
-	s.stock.receive(sent, time.Now(), o, g, s.fleet.size())
-	return changed
+	s.offline, s.offlineSince, s.failedAt = false, time.Time{}, time.Time{}
+	return changed, s.stock.receive(sent, time.Now(), o, g, s.fleet.size())
 }
 
 // Paused tells the fleet, unless the answer may have been a rehearsal's.

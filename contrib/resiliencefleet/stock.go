@@ -8,10 +8,15 @@ import (
 )
 
 const (
-	// How late a waiting call may collect its token, at least and at most.
+	// How late a waiting call may collect its token, at least and at most. Less
+	// would lose tokens to late timers; more would let calls bunch together.
 	minGrace, maxGrace = 25 * time.Millisecond, time.Second
-	// How long the store's last answer is a reason not to ask it again.
+	// How long the store's last answer is a reason not to ask it again. Less costs
+	// commands under overload; more hides tokens that other members gave back.
 	estimateLife = time.Second
+	// A quota's key lasts a second longer than its bucket takes to fill. One that
+	// goes within this part of that second has gone early.
+	keyMargin = 500 * time.Millisecond
 )
 
 // A quota is a limiter's settings.
@@ -55,9 +60,11 @@ type stock struct {
 	quota
 	lease lease
 
-	level   float64 // in the store, at heardAt; other members only lower it
-	heardAt time.Time
-	pace    float64 // the tokens a second that this member can expect
+	level     float64 // in the store, at heardAt
+	heardAt   time.Time
+	keptUntil time.Time // the store should have the quota's key until then
+	pace      float64   // the tokens a second that this member can expect
+	unsettled float64   // from Settle, and not yet in level; negative for a refund
 
 	recent   float64 // tokens taken, decaying to those of one lease's life
 	recentAt time.Time
@@ -83,12 +90,23 @@ func (s *stock) recentlyTaken(now time.Time) float64 {
 	return s.recent * math.Exp(-now.Sub(s.recentAt).Seconds()/s.spare*s.rate)
 }
 
-// storeLevel returns the most that the store can have at t.
+// storeLevel returns what the store would have at t if no other member used it.
 func (s *stock) storeLevel(t time.Time) float64 {
 	if s.heardAt.IsZero() {
 		return s.burst
 	}
-	return min(s.burst, s.level+s.rate*max(t.Sub(s.heardAt), 0).Seconds())
+	return min(s.burst, s.level+s.rate*max(t.Sub(s.heardAt), 0).Seconds()-s.unsettled)
+}
+
+// levelIfLost returns the level for the store to start from if it has no key for
+// the quota. That is a full bucket only if the key has had time to expire. Otherwise
+// the member counts on its part of the rate, as if the store were down, so that a
+// store which evicts the key again and again does not refill the bucket each time.
+func (s *stock) levelIfLost(now time.Time, members int) float64 {
+	if s.heardAt.IsZero() || !now.Before(s.keptUntil) {
+		return s.burst
+	}
+	return s.level + s.rate/float64(members)*now.Sub(s.heardAt).Seconds()
 }
 
 // delay estimates how long after t the member will have had this many tokens.
@@ -122,18 +140,22 @@ func (s *stock) order(now time.Time, d ratelimit.Demand, members int) (order, bo
 	return o, true
 }
 
-// receive takes the answer to an order. The store made the grant at some time
-// between sent and now, so the lease starts from the later and ends from the earlier.
-func (s *stock) receive(sent, now time.Time, o order, g grant, members int) {
-	s.level, s.heardAt, s.pace = g.level, now, s.rate
+// receive takes the answer to an order, and reports whether the store had lost the
+// quota's key. The store made the grant at some time between sent and now, so the
+// lease starts from the later and ends from the earlier.
+func (s *stock) receive(sent, now time.Time, o order, g grant, members int) (keyLost bool) {
+	keyLost = g.newKey && now.Before(s.keptUntil)
+	s.keptUntil = sent.Add(min(seconds((o.burst-g.level)/o.rate), longest) + keyMargin)
+	s.level, s.heardAt, s.pace, s.unsettled = g.level, now, s.rate, s.unsettled-o.settled
 	if g.tokens == 0 {
 		s.lease.tokens += o.unspent
-		return
+		return keyLost
 	}
 	from := now.Add(g.wait)
-	grace := min(max(seconds(0.1/s.rate), minGrace), maxGrace)
+	grace := min(max(seconds(0.1/s.rate), minGrace), maxGrace) // a tenth of the time between tokens
 	s.lease = lease{g.tokens, from, sent.Add(g.wait + o.leaseLife()), from.Add(grace)}
 	if g.wait > 0 { // members are taking turns
 		s.pace = min(max(g.tokens/g.wait.Seconds(), s.rate/float64(members)), s.rate)
 	}
+	return keyLost
 }

@@ -12,7 +12,15 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const commandTimeout = 250 * time.Millisecond
+const (
+	// commandTimeout is how long anyone waits for a command, and so the most that
+	// a frozen store adds to a call.
+	commandTimeout = 250 * time.Millisecond
+	// connectTimeout is the deadline that the client sees. A new connection takes
+	// several round trips. If it were closed when the wait for its first command
+	// ended, a distant store would never be reached.
+	connectTimeout = 3 * time.Second
+)
 
 //go:embed lua
 var sources embed.FS
@@ -23,6 +31,7 @@ var (
 	changeScript    = script("change")
 	takeScript      = script("take")
 	pauseScript     = script("pause")
+	glanceScript    = redis.NewScript("return redis.call('HMGET', KEYS[1], 'version', 'members')")
 )
 
 func script(name string) *redis.Script {
@@ -81,11 +90,17 @@ func (w *workers) stop() {
 	w.running.Wait()
 }
 
-// send waits for command for at most commandTimeout. It takes a goroutine
-// because by default go-redis does not apply a context's deadline to its socket.
+// send waits for command for at most commandTimeout, and then cancels it, so that
+// the client does not try it again. It takes a goroutine because go-redis does not
+// watch for cancellation while it reads from its socket.
 func (s *store) send(ctx context.Context, command func(context.Context) ([]string, error)) ([]string, error) {
-	bounded, cancel := context.WithTimeout(ctx, commandTimeout)
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), connectTimeout)
 	defer cancel()
+	timer := time.NewTimer(commandTimeout)
+	defer timer.Stop()
 	type answer struct {
 		words []string
 		err   error
@@ -97,14 +112,13 @@ func (s *store) send(ctx context.Context, command func(context.Context) ([]strin
 	var a answer
 	select {
 	case a = <-answers:
-	case <-bounded.Done():
-		a.err = bounded.Err()
-	}
-	switch {
-	case a.err == nil:
-		return a.words, nil
-	case ctx.Err() != nil:
+	case <-timer.C:
+		a.err = context.DeadlineExceeded
+	case <-ctx.Done():
 		return nil, ctx.Err()
+	}
+	if a.err == nil {
+		return a.words, nil
 	}
 	s.failed()
 	return nil, storeError(a.err)
@@ -139,7 +153,13 @@ func (s *store) heartbeat(ctx context.Context, member, action string) error {
 // glance returns the board's version and its count of members.
 func (s *store) glance(ctx context.Context) (version string, members int, err error) {
 	words, err := s.send(ctx, func(ctx context.Context) ([]string, error) {
-		values, err := s.client.HMGet(ctx, s.keys.board(), "version", "members").Result()
+		var values []any
+		var err error
+		if single, ok := s.client.(*redis.Client); ok {
+			values, err = single.HMGet(ctx, s.keys.board(), "version", "members").Result()
+		} else { // a Cluster's client may send a read to a replica, but never a script
+			values, err = glanceScript.Run(ctx, s.client, []string{s.keys.board()}).Slice()
+		}
 		words := make([]string, 2)
 		for i := range min(len(values), len(words)) {
 			words[i], _ = values[i].(string)
@@ -156,14 +176,12 @@ func (s *store) glance(ctx context.Context) (version string, members int, err er
 	return words[0], int(count), nil
 }
 
-// read returns the board's entries by field.
+// read returns the board's entries by field, those that have expired included.
 func (s *store) read(ctx context.Context) (map[string]entry, error) {
 	words, now, err := s.runTimed(ctx, readScript, []string{s.keys.board()})
 	entries := make(map[string]entry)
 	for ; len(words) >= 2; words = words[2:] {
-		if e := parseEntry(words[1], now); e.expires.After(now.local) {
-			entries[words[0]] = e
-		}
+		entries[words[0]] = parseEntry(words[1], now)
 	}
 	return entries, err
 }
@@ -221,25 +239,32 @@ type order struct {
 	extra         float64 // for calls to come
 	patience      time.Duration
 	unspent       float64 // from the last grant, which this one replaces
-	owed          float64 // what the member granted itself while the store was down
+	repaid        float64 // what the member granted itself while the store was down
+	settled       float64 // what calls used beyond their weights; negative for a refund
+	ifLost        float64 // the level to start from if the store has no key for the quota
 }
 
 // A grant answers an order. With no tokens it is a refusal.
 type grant struct {
 	tokens, level float64
 	wait, paused  time.Duration
+	newKey        bool // the store had no key for the quota
 }
 
-func (s *store) take(ctx context.Context, name string, o order) (grant, error) {
+// take goes on when the fleet is closed, since it may carry a last settlement.
+func (s *store) take(name string, o order) (grant, error) {
 	var args []any
-	for _, n := range []float64{o.rate, o.burst, o.spare, o.fair, o.need, o.waiting, o.extra, min(o.patience, longest).Seconds(), o.unspent, o.owed} {
+	for _, n := range []float64{
+		o.rate, o.burst, o.spare, o.fair, o.need, o.waiting, o.extra,
+		min(o.patience, longest).Seconds(), o.unspent, o.repaid + o.settled, o.ifLost,
+	} {
 		args = append(args, strconv.FormatFloat(n, 'e', 16, 64))
 	}
-	words, err := s.run(ctx, takeScript, []string{s.keys.rate(name)}, args...)
+	words, err := s.run(context.Background(), takeScript, []string{s.keys.rate(name)}, args...)
 	if err != nil {
 		return grant{}, err
 	}
-	var n [4]float64
+	var n [5]float64
 	if len(words) < len(n) {
 		return grant{}, errGarbled
 	}
@@ -248,7 +273,7 @@ func (s *store) take(ctx context.Context, name string, o order) (grant, error) {
 			return grant{}, errGarbled
 		}
 	}
-	return grant{tokens: n[0], wait: seconds(n[1]), level: n[2], paused: min(seconds(n[3]), longest)}, nil
+	return grant{tokens: n[0], wait: seconds(n[1]), level: n[2], paused: min(seconds(n[3]), longest), newKey: n[4] == 1}, nil
 }
 
 // millis rounds d up.

@@ -9,7 +9,9 @@ import (
 )
 
 const (
-	pollEvery      = 250 * time.Millisecond
+	// pollEvery is how soon news reaches a member, and sets the load on the store.
+	pollEvery = 250 * time.Millisecond
+	// A membership lasts 10s, so two heartbeats in a row may be lost.
 	heartbeatEvery = 3 * time.Second
 
 	// A store that is failing gets about one try in this time from the whole
@@ -98,18 +100,21 @@ func (f *Fleet) poll(w *watcher) error {
 	if err != nil {
 		return err
 	}
+	if members == 0 { // though this one has sent its heartbeat
+		f.warnOfLoss(lostMembers)
+	}
 	w.counts[0] = max(w.counts[0], members)
 	f.members.Store(int64(max(f.expected, slices.Max(w.counts[:]))))
-	if version == w.version && !unread {
-		f.board.endPoll(nil)
-		return nil
+	var entries map[string]entry
+	if version != w.version || unread {
+		if entries, err = f.store.read(f.ctx); err != nil {
+			return err
+		}
 	}
-	entries, err := f.store.read(f.ctx)
-	if err == nil {
-		w.version = version
-		f.board.endPoll(entries)
+	if w.version = version; f.board.endPoll(entries, version) {
+		f.warnOfLoss(lostForce)
 	}
-	return err
+	return nil
 }
 
 func (f *Fleet) noteContact(err error, began time.Time) {

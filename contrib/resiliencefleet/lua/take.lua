@@ -3,16 +3,18 @@
 -- zero is a debt: tokens that were granted to be used later.
 --
 -- Returns the tokens granted, the seconds until they may be used, the level
--- that is left, and the seconds that a pause has to run.
+-- that is left, the seconds that a pause has to run, and 1 if the key is new.
 local key = KEYS[1]
 local rate, burst, spare, fair = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local need, waiting, extra = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
-local patience, unspent, owed = tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10])
+local patience, unspent, owed, if_lost = tonumber(ARGV[8]), tonumber(ARGV[9]), tonumber(ARGV[10]), tonumber(ARGV[11])
 
 local stored = redis.call('HMGET', key, 'level', 'at', 'paused')
 local level, at = number(stored[1]), number(stored[2])
-if not level or not at then level, at = burst, micros end
-level = math.min(burst, level + rate * (math.max(micros - at, 0) / 1000000)) - owed
+local new = not level or not at
+if new then level, at = if_lost, micros end
+level = math.min(burst, level + rate * (math.max(micros - at, 0) / 1000000))
+level = math.min(burst, level - owed) -- which is negative for a refund
 local paused = math.max((number(stored[3]) or 0) - now, 0) / 1000
 
 local grant, wait = 0, 0
@@ -41,9 +43,10 @@ if need > 0 and paused == 0 then
   end
 end
 
-if grant > 0 or owed > 0 or at > micros then -- the last, if the clock went back
+if new or grant > 0 or owed ~= 0 or at > micros then -- the last, if the clock went back
   redis.call('HSET', key, 'level', string.format('%.9f', level), 'at', whole(micros))
-  -- A bucket that is full again needs no key.
-  redis.call('PEXPIRE', key, whole(math.min(math.max((burst - level) / rate, paused), 1e8) * 1000 + 1000))
 end
-return {whole(grant), string.format('%.9f', wait), string.format('%.9f', level), string.format('%.3f', paused)}
+-- A bucket that is full again needs no key. Its life is never shortened, since
+-- a member with a lower rate would take that for an eviction.
+keep(key, math.min(math.max((burst - level) / rate, paused), 1e8) * 1000 + 1000)
+return {whole(grant), string.format('%.9f', wait), string.format('%.9f', level), string.format('%.3f', paused), new and '1' or '0'}
