@@ -2,6 +2,7 @@ package resiliencefleet_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -86,4 +87,30 @@ func TestForceThatCouldNotBeStoredIsAnError(t *testing.T) {
 		equal(w, "after the breaker's own reset", resilience.Do(w.Context(), succeed, p), nil)
 		equal(w, "events", rec.names(), []string{circuit.EventReset, resiliencefleet.EventResetFailed})
 	})
+}
+
+func TestLaterForceInOneProcessOutlastsTheFleets(t *testing.T) {
+	for name, earlier := range map[string]func(*resiliencefleet.Breaker, time.Duration) error{
+		"forced open": (*resiliencefleet.Breaker).ForceOpenFor, "forced closed": (*resiliencefleet.Breaker).ForceClosedFor,
+	} {
+		for _, after := range []time.Duration{0, 5 * time.Second} { // the fleet's force has lapsed by then
+			t.Run(fmt.Sprint(name, ", ", after, " into the outage"), func(t *testing.T) {
+				virtual(t, func(w *world) {
+					bs := breakersOf(w.join(2))
+					equal(w, "error", earlier(bs[1], 20*time.Second), nil)
+					time.Sleep(time.Second)
+					w.killed.Store(true)
+					time.Sleep(after)
+					equal(w, "stored", errors.Is(bs[0].ForceOpenFor(time.Hour), resiliencefleet.ErrStore), true)
+					for _, then := range []func(){func() {}, w.restore, func() {}} {
+						then()
+						time.Sleep(10 * time.Second)
+						equal(w, "forced open for", bs[0].Snapshot().RetryAfter.Round(10*time.Minute), time.Hour)
+					}
+					bs[1].Reset()
+					w.until("a new reset ends it", bs.all(circuit.Closed))
+				})
+			})
+		}
+	}
 }

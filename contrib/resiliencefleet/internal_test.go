@@ -2,6 +2,7 @@ package resiliencefleet
 
 import (
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -51,5 +52,23 @@ func TestRegistryForgetsWhatIsDropped(t *testing.T) {
 	}
 	if got := r.named("kept"); len(got) != 1 || got[0] != kept {
 		t.Errorf("got %v, want only the one that is in use", got)
+	}
+}
+
+func TestSharesAreBoundedAndForgettingRefillsNone(t *testing.T) {
+	all, since := shares{byName: map[string]*share{}}, time.Now().Add(-time.Hour)
+	p := part{quota{rate: 0.01, burst: 10}, 1}
+	take := func(name string) (taken bool) {
+		all.with(name, since, func(s *share) { taken = s.take(time.Now(), 10, p) })
+		return taken
+	}
+	if !take("first") || take("first") {
+		t.Error("want one burst")
+	}
+	for i := range maxShares {
+		take(strconv.Itoa(i))
+	}
+	if len(all.byName) > maxShares || take("first") {
+		t.Errorf("%d shares, or the first was refilled", len(all.byName))
 	}
 }

@@ -248,3 +248,35 @@ func TestLargeFleetBacksOffAndComesBackOutOfStep(t *testing.T) {
 		})
 	}
 }
+
+func TestRemadeLimiterFindsItsShareAsItWas(t *testing.T) {
+	virtual(t, func(w *world) {
+		f := w.join(2)[0]
+		w.killed.Store(true)
+		time.Sleep(time.Minute)
+		l := newLoad()
+		for range 20 {
+			limiter := f.RateLimit("api", 20, 20, ratelimit.WithMaxWait(0))
+			for range 10 {
+				l.call(w.Context(), limiter, succeed)
+			}
+			time.Sleep(100 * ms)
+			runtime.GC()
+		}
+		equal(w, "calls, on half of the burst and the rate", len(l.ran), 10+19)
+	})
+}
+
+func TestCallKeepsItsLimitWhenAnotherLimiterDrainsTheShare(t *testing.T) {
+	virtual(t, func(w *world) {
+		f := w.join(1)[0]
+		busy, other := f.RateLimit("api", 10, 5), f.RateLimit("api", 10, 5, ratelimit.WithMaxWait(500*ms))
+		w.killed.Store(true)
+		light, heavy := newLoad(), newLoad()
+		light.offer(w.Context(), busy, 200, 5*time.Second, succeed)
+		time.Sleep(time.Second)
+		heavy.call(other.Weigh(w.Context(), 3), other, succeed)
+		figure(w, "the heavy call waited", heavy.slowest, 0, 500*ms)
+		light.wait()
+	})
+}
