@@ -1,7 +1,9 @@
 package ratelimit_test
 
 import (
+	"context"
 	"fmt"
+	"iter"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -72,5 +74,17 @@ func TestPauseHoldsWaitersAndRejectsThoseThatCannotWait(t *testing.T) {
 		synctest.Wait()
 		testkit.Equal(t, "still waiting", l.Gauges()[1].Value, 2)
 		testkit.Equal(t, "admitted", q.admitted(), []time.Duration{0, 850 * ms, 950 * ms, refused, refused})
+	})
+}
+
+func TestStreamThatBreaksWithRetryAfterPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ratelimit.New(10, 5, ratelimit.WithPause(time.Minute))
+		items := func(context.Context) iter.Seq2[int, error] {
+			return func(yield func(int, error) bool) { _ = yield(1, nil) && yield(0, comeBackIn(3*time.Second)) }
+		}
+		for range resilience.Stream(t.Context(), items, l) {
+		}
+		testkit.Equal(t, "message", resilience.Do(t.Context(), testkit.Fail, l).Error(), "ratelimit: limited, paused, next token in 3s")
 	})
 }

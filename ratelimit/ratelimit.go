@@ -120,10 +120,15 @@ func (l *Limiter) run(ctx context.Context, next resilience.Next, tokens int) (r 
 	return l.learner.Judge(ctx, queued, started, l.heed(ctx, next, next.Run(ctx))), true
 }
 
-// heed starts a pause if r asks for one, and returns r.
+// heed starts a pause if r asks for one, or its stream does when it ends. It returns r.
 func (l *Limiter) heed(ctx context.Context, next resilience.Next, r resilience.Result) resilience.Result {
-	d := min(r.Verdict().After, l.queue.config.Load().pauseLimit)
-	if d > 0 && r.Ran() && l.queue.pause(d, true) && next.Observed() {
+	limit := l.queue.config.Load().pauseLimit
+	if limit == 0 {
+		return r
+	}
+	if stream := r.Flow(); stream != nil {
+		stream.OnEnd(func(end resilience.Result) resilience.Result { return l.heed(ctx, next, end) })
+	} else if d := min(r.Verdict().After, limit); d > 0 && r.Ran() && l.queue.pause(d, true) && next.Observed() {
 		next.Emit(ctx, pausedEvent(d, r.Err))
 	}
 	return r

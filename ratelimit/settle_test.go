@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"context"
 	"fmt"
+	"iter"
 	"math"
 	"math/rand/v2"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"github.com/resilience/resilience/internal/testkit"
 	"github.com/resilience/resilience/ratelimit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/timeout"
 )
 
 // still returns a bucket of 1,000 tokens that earns none in the time that a test takes.
@@ -148,6 +150,35 @@ func TestSettleAfterAHedgeIsForTheWinner(t *testing.T) {
 				})
 			}
 		}
+	}
+}
+
+func TestStreamIsSettledByItsReaderOrItsSource(t *testing.T) {
+	for _, bySource := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			l := still()
+			ctx := l.Weigh(t.Context(), 300)
+			words := func(ctx context.Context) iter.Seq2[string, error] {
+				return func(yield func(string, error) bool) {
+					switch {
+					case retry.Attempt(ctx) == 1:
+						l.Settle(ctx, 0)
+						yield("", testkit.ErrBoom)
+					case hedge.Attempt(ctx) == 1:
+						<-ctx.Done()
+						l.Settle(ctx, 10)
+					case yield("a", nil) && yield("b", nil) && bySource:
+						l.Settle(ctx, 40)
+					}
+				}
+			}
+			for _, err := range resilience.Stream(ctx, words, timeout.New(time.Minute), retry.New(), hedge.New(time.Second), l) {
+				testkit.Matches(t, err, nil)
+				time.Sleep(time.Second)
+			}
+			l.Settle(ctx, 50)
+			testkit.Equal(t, "left", available(l), map[bool]int64{false: 940, true: 950}[bySource])
+		})
 	}
 }
 

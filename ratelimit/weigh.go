@@ -72,7 +72,7 @@ func (l *Limiter) runWeighed(ctx context.Context, next resilience.Next, call *we
 	r, admitted := l.run(context.WithValue(ctx, weightKey{l}, attempt), next, call.tokens)
 	switch {
 	case r.Ran():
-		attempt.final = !r.Verdict().Retry && r.Verdict().Outcome != resilience.Inconclusive
+		attempt.final = !r.Verdict().Retry && r.Kind() != resilience.KindInconclusive
 		call.ended(attempt, before, errors.Is(ctx.Err(), context.Canceled))
 	case admitted:
 		l.settle(attempt, 0)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/resilience/resilience"
@@ -61,43 +60,55 @@ func (b *Breaker) Run(ctx context.Context, next resilience.Next) resilience.Resu
 		return resilience.Reject(b.err)
 	}
 	if b.currentRole() != independent {
-		return b.runSteered(ctx, next)
+		b.claim(ctx)
+		if b.currentRole() == prober {
+			b.probes.Add(1)
+			defer b.probes.Add(-1)
+			return b.run(ctx, next, true)
+		}
 	}
 	return b.run(ctx, next, false)
-}
-
-func (b *Breaker) runSteered(ctx context.Context, next resilience.Next) resilience.Result {
-	b.claim(ctx)
-	if b.currentRole() != prober {
-		return b.run(ctx, next, false)
-	}
-	b.probes.Add(1)
-	defer b.probes.Add(-1)
-	return b.run(ctx, next, true)
 }
 
 func (b *Breaker) run(ctx context.Context, next resilience.Next, probe bool) resilience.Result {
 	rehearsed := chaos.Rehearsing()
 	r := b.local.Run(ctx, next)
-	if !r.Ran() {
-		return r
-	}
-	if poll := b.fleet.polls.Load(); b.answeredIn.Load() != poll && answered(r) {
-		b.noteAnswer(poll)
-	}
-	if probe || b.local.State() != circuit.Closed {
-		b.step(callEnded{
-			local: b.local.Snapshot(), shadow: b.shadow(), answered: answered(r), inconclusive: r.Verdict().Outcome == resilience.Inconclusive,
-			probe: probe, rehearsed: rehearsed || chaos.Rehearsing() || errors.Is(r.Err, chaos.ErrInjected),
-		})
+	if stream := r.Flow(); stream != nil {
+		b.awaitEnd(stream, probe, rehearsed)
+	} else if r.Ran() {
+		b.ended(r, probe, rehearsed)
 	}
 	return r
 }
 
-// answered reports whether r shows that the dependency is serving.
-func answered(r resilience.Result) bool {
-	outcome := r.Verdict().Outcome
-	return (outcome == resilience.Success || outcome == resilience.Ignored) && !r.Throttled()
+// awaitEnd judges a stream when it ends, after the local breaker has. A probe keeps
+// the lease until then. The start of a stream shows that this member is being
+// served, unless its last one broke.
+func (b *Breaker) awaitEnd(stream *resilience.Flow, probe, rehearsed bool) {
+	if probe {
+		b.probes.Add(1)
+	} else if b.local.Snapshot().ConsecutiveFailures == 0 {
+		b.noteAnswer()
+	}
+	stream.OnEnd(func(r resilience.Result) resilience.Result {
+		if probe {
+			defer b.probes.Add(-1)
+		}
+		b.ended(r, probe, rehearsed)
+		return r
+	})
+}
+
+func (b *Breaker) ended(r resilience.Result, probe, rehearsed bool) {
+	if healthy(r.Kind()) {
+		b.noteAnswer()
+	}
+	if probe || b.local.State() != circuit.Closed {
+		b.step(callEnded{
+			kind: r.Kind(), local: b.local.Snapshot(), shadow: b.local.Shadow(),
+			probe: probe, rehearsed: rehearsed || chaos.Rehearsing() || errors.Is(r.Err, chaos.ErrInjected),
+		})
+	}
 }
 
 // Wait is [circuit.Breaker.Wait]. While the fleet's circuit is open it returns
@@ -165,6 +176,12 @@ func (b *Breaker) Reconfigure(opts ...circuit.Option) error {
 // State returns the state of this process's circuit.
 func (b *Breaker) State() circuit.State { return b.local.State() }
 
+// Shadow is [circuit.Breaker.Shadow].
+func (b *Breaker) Shadow() bool { return b.local.Shadow() }
+
+// ForcedFor is [circuit.Breaker.ForcedFor].
+func (b *Breaker) ForcedFor() time.Duration { return b.local.ForcedFor() }
+
 // Snapshot returns the state and counts of this process's circuit.
 func (b *Breaker) Snapshot() circuit.Snapshot { return b.local.Snapshot() }
 
@@ -190,7 +207,3 @@ func (b *Breaker) Describe() resilience.Description {
 
 // Announcer carries the changes that the fleet makes to this circuit.
 func (b *Breaker) Announcer() *resilience.Announcer { return b.local.Announcer() }
-
-func (b *Breaker) shadow() bool {
-	return slices.ContainsFunc(b.local.Describe().Settings, slog.Bool("shadow", true).Equal)
-}

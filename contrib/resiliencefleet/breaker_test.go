@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -79,23 +80,23 @@ func TestHealthyCallNeverWaitsForTheStore(t *testing.T) {
 }
 
 func TestOpeningReachesEveryMember(t *testing.T) {
-	parallel(t)
 	both(t, func(w *world) {
 		bs := breakersOf(w.join(20), circuit.WithResetTimeout(time.Hour))
 		bs[:1].open(w.Context())
 		time.Sleep(600 * ms)
 		equal(w, "open after one vote", bs.in(circuit.Open), 1)
 		bs[1:2].open(w.Context())
-		figure(w, "all open in", w.until("all are open", bs.all(circuit.Open)), 0, 300*ms)
+		within(w, "all open in", w.until("all are open", bs.all(circuit.Open)), 300*ms)
 
 		newcomer := w.start(w.namespace)
 		early := newcomer.Breaker("api")
 		equal(w, "Ready", newcomer.Ready(w.Context()), nil)
-		if w.exact {
-			equal(w, "open by Ready", breakers{early, newcomer.Breaker("api")}.in(circuit.Open), 2)
-			open, _ := errors.AsType[*circuit.OpenError](resilience.Do(w.Context(), succeed, early))
+		equal(w, "open by Ready", breakers{early, newcomer.Breaker("api")}.in(circuit.Open), 2)
+		if open, ok := errors.AsType[*circuit.OpenError](resilience.Do(w.Context(), succeed, early)); ok {
 			wait, _ := open.RetryAfter()
 			equal(w, "next probe in", wait.Round(time.Minute), time.Hour)
+		} else {
+			w.Errorf("a newcomer's call was not rejected")
 		}
 		equal(w, "another name", newcomer.Breaker("other").State(), circuit.Closed)
 	})
@@ -141,7 +142,6 @@ func TestQuorumIsATenthOfTheMembers(t *testing.T) {
 }
 
 func TestOneMemberProbesForAll(t *testing.T) {
-	parallel(t)
 	both(t, func(w *world) {
 		const wait = time.Second
 		bs := breakersOf(w.join(20), circuit.WithResetTimeout(wait))
@@ -196,16 +196,16 @@ func TestBrokenMembersDoNotBlockHealthyOnes(t *testing.T) {
 		perSecond, most float64
 	}{{1, 50, 0}, {6, 50, 0}, {6, 2, 0.02}} {
 		t.Run(fmt.Sprintf("%d of 20, at %v a second", tt.broken, tt.perSecond), func(t *testing.T) {
-			parallel(t)
 			both(t, func(w *world) {
-				length := 3 * time.Second
-				if w.exact && tt.perSecond < 10 {
-					length = 25 * time.Second
+				// Quiet members are rejected only as they start, so a short run has all the rejections.
+				length, most := 3*time.Second, tt.most*25/3
+				if tt.perSecond < 10 && (!w.real || *thorough) {
+					length, most = 25*time.Second, tt.most
 				}
 				bs := breakersOf(w.join(20), circuit.WithResetTimeout(time.Second))
 				healthy := bs[tt.broken:].offer(w.Context(), tt.perSecond, length, succeed)
 				bs[:tt.broken].offer(w.Context(), tt.perSecond, length, fail).wait()
-				figure(w, "share of healthy calls rejected", healthy.wait().rejectedShare(), 0, tt.most)
+				figure(w, "share of healthy calls rejected", healthy.wait().rejectedShare(), 0, most)
 				w.until("the healthy are closed", func() bool {
 					_ = resilience.Do(w.Context(), succeed, bs[19])
 					return bs[19].State() == circuit.Closed
@@ -378,5 +378,57 @@ func TestRehearsalNeitherVotesNorProbes(t *testing.T) {
 		bs.open(w.Context())
 		injector.Enable(time.Minute)
 		equal(w, "probes", len(bs.offer(w.Context(), 10, 5*time.Second, fail).wait().ran), 0)
+	})
+}
+
+// talk reads a stream that lasts for d after its first item, and then ends with end.
+func talk(ctx context.Context, p resilience.Policy, d time.Duration, end error) (started bool) {
+	items := func(context.Context) iter.Seq2[int, error] {
+		return func(yield func(int, error) bool) {
+			if started = true; yield(1, nil) {
+				time.Sleep(d)
+				yield(2, end)
+			}
+		}
+	}
+	for range resilience.Stream(ctx, items, p) {
+	}
+	return started
+}
+
+func TestStreamsThatBreakLaterOpenTheFleetsCircuit(t *testing.T) {
+	virtual(t, func(w *world) {
+		bs := breakersOf(w.join(3), circuit.WithResetTimeout(2*time.Second))
+		for range 5 {
+			talk(w.Context(), bs[0], 10*ms, errBoom)
+			talk(w.Context(), bs[1], 10*ms, errBoom)
+		}
+		time.Sleep(time.Second)
+		equal(w, "open", bs.in(circuit.Open), 3)
+
+		time.Sleep(1100 * ms)
+		equal(w, "a probe starts", talk(w.Context(), bs[2], 10*ms, errBoom), true)
+		time.Sleep(500 * ms)
+		equal(w, "the store, after it broke", state(bs[0], "fleet_circuit"), any("open"))
+
+		time.Sleep(3 * time.Second)
+		equal(w, "another starts", talk(w.Context(), bs[2], 5*time.Second, nil), true)
+		time.Sleep(500 * ms)
+		equal(w, "the store, after that ended well", state(bs[0], "fleet_circuit"), any("closed"))
+	})
+}
+
+func TestMemberWhoseLongStreamsStartDoesNotFollow(t *testing.T) {
+	virtual(t, func(w *world) {
+		bs := breakersOf(w.join(3))
+		var wg sync.WaitGroup
+		for i := range 30 {
+			wg.Go(func() { equal(w, "started", talk(w.Context(), bs[2], 10*time.Second, nil), true) })
+			if time.Sleep(100 * ms); i == 5 {
+				bs[:2].open(w.Context())
+			}
+		}
+		equal(w, "the store says", state(bs[0], "fleet_circuit"), any("disputed"))
+		wg.Wait()
 	})
 }

@@ -12,14 +12,13 @@ import (
 )
 
 func TestForceReachesEveryMember(t *testing.T) {
-	parallel(t)
 	both(t, func(w *world) {
 		fleets := w.join(20)
 		bs := breakersOf(fleets)
 		busy := bs.offer(w.Context(), 50, 2*time.Second, succeed)
 		w.until("it is stored", func() bool { return fleets[0].ForceOpen(w.Context(), "api", time.Hour) == nil })
 		figure(w, "open at once", bs[:1].in(circuit.Open), 1, 1)
-		figure(w, "all open in", w.until("all are open", bs.all(circuit.Open)), 0, 300*ms)
+		within(w, "all open in", w.until("all are open", bs.all(circuit.Open)), 300*ms)
 		busy.wait()
 		figure(w, "open after successes and 2s", bs.in(circuit.Open), 20, 20)
 
@@ -27,7 +26,7 @@ func TestForceReachesEveryMember(t *testing.T) {
 		w.until("a newcomer is forced", func() bool { return newcomer.Snapshot().Forced })
 
 		w.until("it is stored", func() bool { return fleets[1].Reset(w.Context(), "api") == nil })
-		figure(w, "all closed in", w.until("all are closed", bs.all(circuit.Closed)), 0, 300*ms)
+		within(w, "all closed in", w.until("all are closed", bs.all(circuit.Closed)), 300*ms)
 	})
 }
 

@@ -3,6 +3,7 @@ package resiliencefleet
 import (
 	"time"
 
+	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
 )
 
@@ -69,10 +70,9 @@ type (
 	}
 	// callEnded is for a probe, or a call that left the local circuit other than closed.
 	callEnded struct {
-		local                  circuit.Snapshot
-		shadow                 bool
-		answered, inconclusive bool
-		probe, rehearsed       bool
+		kind                     resilience.Kind
+		local                    circuit.Snapshot
+		shadow, probe, rehearsed bool
 	}
 	callArrived struct{}                      // a call that could probe wants to run
 	claimEnded  struct{}                      // the store answered the claim, or did not
@@ -174,7 +174,10 @@ func (m *machine) keepLease(now time.Time, in boardRead) effect {
 	switch {
 	case was == follower:
 		return tripFor(0)
-	case in.probing && m.news.action == "" && m.seen.until.Sub(now) < probeLease/2:
+	case !in.probing || m.news.action != "":
+	case in.local.State == circuit.Closed: // the probe is long, as a stream is, and has already counted
+		return m.succeed(now)
+	case m.seen.until.Sub(now) < probeLease/2:
 		return m.tell(now, change{actClaim, m.prober, m.seen.epoch, probeLease})
 	}
 	return effect{}
@@ -229,6 +232,11 @@ func (m *machine) release(now time.Time, local circuit.Snapshot, fresh bool) (do
 	return do
 }
 
+// healthy reports whether a call of this kind shows that the dependency is serving.
+func healthy(k resilience.Kind) bool {
+	return k == resilience.KindAnswer || k == resilience.KindContention
+}
+
 // conclude decides what the end of a call means to the fleet.
 func (m *machine) conclude(now time.Time, call callEnded) effect {
 	opened := call.local.State == circuit.Open && !call.local.Forced
@@ -236,7 +244,7 @@ func (m *machine) conclude(now time.Time, call callEnded) effect {
 	case !opened && !call.probe || call.shadow:
 		return effect{}
 	case m.role == follower: // the call was in flight when the fleet opened the circuit
-		if !call.answered && !call.rehearsed && m.ownUntil.IsZero() {
+		if !healthy(call.kind) && !call.rehearsed && m.ownUntil.IsZero() {
 			m.ownUntil = now
 		}
 		return effect{}
@@ -245,14 +253,18 @@ func (m *machine) conclude(now time.Time, call callEnded) effect {
 	}
 	switch leased := call.probe && m.role == prober; {
 	case call.rehearsed: // says nothing of the dependency
-	case leased && !opened && (call.answered || call.local.State == circuit.Closed):
-		return m.tell(now, change{action: actSucceed, who: m.prober, epoch: m.seen.epoch})
-	case leased && opened && !call.inconclusive && m.news.action != actSucceed:
+	case leased && !opened && (healthy(call.kind) || call.local.State == circuit.Closed):
+		return m.succeed(now)
+	case leased && opened && call.kind != resilience.KindInconclusive && m.news.action != actSucceed:
 		return m.tell(now, change{actFail, m.prober, m.seen.epoch, call.local.RetryAfter})
 	case !leased && opened && now.Sub(m.votedAt) >= voteEvery:
 		return m.vote(now)
 	}
 	return effect{}
+}
+
+func (m *machine) succeed(now time.Time) effect {
+	return m.tell(now, change{action: actSucceed, who: m.prober, epoch: m.seen.epoch})
 }
 
 func (m *machine) vote(now time.Time) effect {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"flag"
+	"fmt"
 	"math"
 	mathrand "math/rand/v2"
 	"net"
@@ -29,8 +30,9 @@ import (
 const ms = time.Millisecond
 
 var (
-	server  = flag.String("server", testkit.ServerAddress("redis"), "the real Valkey or Redis to test against")
-	targets = flag.Bool("targets", false, "hold the real server to the figures too, which takes a quiet machine")
+	server = flag.String("server", testkit.ServerAddress("redis"), "the real Valkey or Redis to test against")
+
+	thorough = flag.Bool("thorough", false, "run the real server's tests one at a time, and for longer")
 
 	errBoom = errors.New("boom")
 )
@@ -62,11 +64,13 @@ type world struct {
 	namespace string
 	options   redis.Options
 	admin     *redis.Client // not behind the hook
-	exact     bool          // time is virtual, or the machine is said to be quiet
+	real      bool          // the clock is, and so is the store
+
+	missed []string     // what a run on the real clock got wrong
+	lag    atomic.Int64 // the longest that the machine has kept such a run waiting
 
 	latency  atomic.Int64 // each way
 	commands atomic.Int64
-	stalled  atomic.Bool // a command was given up on
 	killed   atomic.Bool
 	thawed   atomic.Pointer[chan struct{}] // nil unless frozen
 	refuse   atomic.Pointer[func(redis.Cmder) error]
@@ -83,15 +87,19 @@ func virtual(t *testing.T, test func(*world)) {
 			PoolSize: 1000,          // a wait for a connection uses a timer that go-redis shares between bubbles
 			Dialer:   func(context.Context, string, string) (net.Conn, error) { return store.Dial() },
 		})
-		w.exact = true
 		w.latency.Store(int64(250 * time.Microsecond))
 		test(w)
 	})
 }
 
-// both runs test in virtual time, and on a real server.
+// A run on the real clock that misses a bound is repeated only if the machine
+// lagged by more than noticeable. After stall, a member may have lost the store.
+const noticeable, stall = 10 * ms, 150 * ms
+
+// both runs test in virtual time, and then holds a real server to the same bounds.
 func both(t *testing.T, test func(*world)) {
 	t.Run("virtual", func(t *testing.T) { virtual(t, test) })
+	parallel(t)
 	t.Run("real", func(t *testing.T) {
 		if conn, err := net.Dial("tcp", *server); err == nil {
 			conn.Close()
@@ -100,16 +108,61 @@ func both(t *testing.T, test func(*world)) {
 		} else {
 			t.Skip("Redis is not running: scripts/databases start redis")
 		}
-		w := newWorld(t, redis.Options{Addr: *server})
-		w.exact = *targets
-		test(w)
+		var w *world
+		stalls := 0
+		for range 3 {
+			t.Run("run", func(t *testing.T) {
+				w = newWorld(t, redis.Options{Addr: *server})
+				w.real = true
+				go w.watchLag()
+				test(w)
+			})
+			if w == nil || len(w.missed) == 0 {
+				return
+			}
+			if t.Logf("missed with a lag of %v: %q", w.late(), w.missed); w.late() > stall {
+				stalls++
+			} else if w.late() < noticeable {
+				break
+			}
+		}
+		if stalls == 3 && !*thorough {
+			t.Skip("the machine stalled in every run, so nothing could be measured")
+		}
+		t.Error(w.missed)
 	})
 }
 
-// parallel lets tests that mostly sleep do so together, unless they are measuring.
+// parallel lets tests that mostly sleep do so together.
 func parallel(t *testing.T) {
-	if !*targets {
+	if !*thorough {
 		t.Parallel()
+	}
+}
+
+func (w *world) watchLag() {
+	for ctx := w.Context(); ctx.Err() == nil; {
+		due := time.Now().Add(5 * ms)
+		time.Sleep(5 * ms)
+		w.noteLag(time.Since(due))
+	}
+}
+
+func (w *world) noteLag(d time.Duration) {
+	for old := w.lag.Load(); w.real && int64(d) > old && !w.lag.CompareAndSwap(old, int64(d)); {
+		old = w.lag.Load()
+	}
+}
+
+// late is 0 in virtual time.
+func (w *world) late() time.Duration { return time.Duration(w.lag.Load()) }
+
+// Errorf leaves it to both to judge a run on the real clock.
+func (w *world) Errorf(format string, args ...any) {
+	if w.Helper(); w.real {
+		w.missed = append(w.missed, fmt.Sprintf(format, args...))
+	} else {
+		w.T.Errorf(format, args...)
 	}
 }
 
@@ -139,11 +192,7 @@ func (w *world) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 			return next(ctx, cmd)
 		}
 		w.commands.Add(1)
-		defer func(start time.Time) {
-			if ctx.Err() != nil || time.Since(start) > 100*ms {
-				w.stalled.Store(true)
-			}
-		}(time.Now())
+		defer func(start time.Time) { w.noteLag(time.Since(start)) }(time.Now())
 		if thawed := w.thawed.Load(); thawed != nil {
 			<-*thawed // deaf to ctx, as go-redis is by default
 		}
@@ -227,21 +276,27 @@ func (w *world) until(what string, done func() bool) time.Duration {
 	w.Helper()
 	start := time.Now()
 	for !done() {
-		if time.Since(start) > time.Minute {
-			w.Fatalf("timed out waiting until %s", what)
+		if time.Since(start) > 15*time.Second || len(w.missed) > 0 {
+			w.Errorf("gave up waiting until %s", what)
+			w.SkipNow() // the run has failed, or both will judge it
 		}
 		time.Sleep(5 * ms)
 	}
 	return time.Since(start)
 }
 
-// figure logs a measurement. It is held to its range only where time is exact,
-// since a loaded machine makes anything late.
+// figure logs a measurement, and holds it to its range.
 func figure[N cmp.Ordered](w *world, what string, got, least, most N) {
 	w.Helper()
-	if w.Logf("%s: %v", what, got); w.exact && (got < least || got > most) {
+	if w.Logf("%s: %v", what, got); got < least || got > most {
 		w.Errorf("%s is %v, want from %v to %v", what, got, least, most)
 	}
+}
+
+// within is figure for a time, to which the machine's lag may have added.
+func within(w *world, what string, got, most time.Duration) {
+	w.Helper()
+	figure(w, what, got, math.MinInt64, most+2*w.late())
 }
 
 // A load is calls arriving at random, and what became of them.

@@ -29,17 +29,15 @@ func (w *world) offerAll(limiters []*resiliencefleet.Limiter, each float64, leng
 	return l
 }
 
-// withinQuota holds on a loaded machine too: counted from the start, lateness only
-// lowers the count. But a stall can pass for an outage, in which the bound differs.
-func (w *world) withinQuota(l *load, perSecond, burst float64) {
+// withinQuota checks the bound from the start, where lateness only lowers the count,
+// and over every stretch of time, where it can bunch calls together.
+func (w *world) withinQuota(l *load, perSecond, burst, grace float64) {
 	w.Helper()
-	if w.stalled.Load() && !w.exact {
-		w.Log("the machine stalled, so the quota was not checked")
-		return
-	}
+	figure(w, "largest burst", l.burst(perSecond), 0, burst+grace+2*perSecond*w.late().Seconds())
 	for i, at := range l.ran {
 		if float64(i+1) > burst+perSecond*at.Seconds() {
-			w.Fatalf("%d calls in the first %v", i+1, at)
+			w.Errorf("%d calls in the first %v", i+1, at)
+			return
 		}
 	}
 }
@@ -54,32 +52,28 @@ func TestOverloadedFleetUsesItsQuotaAndNoMore(t *testing.T) {
 				l := w.offerAll(limiters, 400, 3*time.Second).wait()
 				figure(w, "share of the quota", float64(l.between(500*ms, 3*time.Second))/5000, 0.95, 1.08)
 				figure(w, "commands an admitted call", float64(w.commands.Load()-before)/float64(len(l.ran)), 0, 0.25)
-				figure(w, "largest burst", l.burst(2000), 0, 400)
-				w.withinQuota(l, 2000, 400)
+				w.withinQuota(l, 2000, 400, 0)
 			})
 		})
 	}
 }
 
 func TestUnevenLoadIsNotRejected(t *testing.T) {
-	parallel(t)
 	both(t, func(w *world) {
 		limiters := w.limiters(10, 2000, 400)
 		l := w.offerAll(limiters[1:], 20, 3*time.Second)
 		l.offer(w.Context(), limiters[0], 1620, 3*time.Second, succeed)
 		figure(w, "share rejected", l.wait().rejectedShare(), 0, 0)
-		figure(w, "longest wait", l.slowest, 0, 100*ms)
-		w.withinQuota(l, 2000, 400)
+		within(w, "longest wait", l.slowest, 100*ms)
+		w.withinQuota(l, 2000, 400, 0)
 	})
 }
 
 func TestSmallQuotaIsKeptToTheToken(t *testing.T) {
-	parallel(t)
 	both(t, func(w *world) {
 		l := w.offerAll(w.limiters(10, 5, 1), 5, 8*time.Second).wait()
 		figure(w, "calls in 8s", l.between(0, 8*time.Second), 39, 41)
-		figure(w, "largest burst", l.burst(5), 0, 1.1)
-		w.withinQuota(l, 5, 1)
+		w.withinQuota(l, 5, 1, 0.1)
 	})
 }
 
@@ -112,7 +106,6 @@ func TestBurstAfterALullKeepsTheBound(t *testing.T) {
 }
 
 func TestRetryAfterPausesTheFleet(t *testing.T) {
-	parallel(t)
 	both(t, func(w *world) {
 		limiters := w.limiters(10, 2000, 400, ratelimit.WithPause(2*time.Second), ratelimit.WithMaxWait(0))
 		l := w.offerAll(limiters[1:9], 100, 3*time.Second)
@@ -121,11 +114,11 @@ func TestRetryAfterPausesTheFleet(t *testing.T) {
 			return errors.Is(resilience.Do(w.Context(), tooManyRequests(time.Hour), limiters[0]), errBoom)
 		})
 		at := time.Since(l.start)
-		figure(w, "an idle member pauses in", w.until("an idle member pauses", func() bool {
-			return state(limiters[9], "paused_for") != nil || !w.exact && time.Since(l.start) > at+2*time.Second
-		}), 0, 500*ms)
+		within(w, "an idle member pauses in", w.until("an idle member pauses", func() bool {
+			return state(limiters[9], "paused_for") != nil || time.Since(l.start) > at+2*time.Second
+		}), 300*ms)
 		last := l.wait().between(0, at+1900*ms)
-		figure(w, "the last call went after", l.ran[last-1]-at, -time.Second, 150*ms)
+		within(w, "the last call went after", l.ran[last-1]-at, 150*ms)
 		figure(w, "calls after the limit", len(l.ran)-last, 300, 1000)
 	})
 }

@@ -116,9 +116,9 @@ func TestRealUseKeepsToTheRateWhateverTheGuess(t *testing.T) {
 		for _, down := range []bool{false, true} {
 			t.Run(fmt.Sprintf("guess %d, store down %v", guess, down), func(t *testing.T) {
 				virtual(t, func(w *world) {
-					limiters := w.limiters(3, perSecond, 20_000)
+					limiters := w.limiters(3, perSecond, 30_000)
 					w.killed.Store(down)
-					rate := meter(w, limiters, perSecond, usual, guess, time.Second, 100*time.Second, 400*time.Second)
+					rate := meter(w, limiters, perSecond, usual, guess, time.Second, 30*time.Second, 130*time.Second)
 					figure(w, "share of the rate", rate/perSecond, 0.9, 1.1)
 				})
 			})
@@ -127,12 +127,12 @@ func TestRealUseKeepsToTheRateWhateverTheGuess(t *testing.T) {
 }
 
 func TestBusyFleetsRealUseKeepsToTheRate(t *testing.T) {
-	t.Parallel()
+	parallel(t)
 	const perSecond, usual = 10_000, 100
 	for _, guess := range []int{usual / 10, usual * 10} {
 		t.Run(fmt.Sprint("guess ", guess), func(t *testing.T) {
 			both(t, func(w *world) {
-				rate := meter(w, w.limiters(3, perSecond, 4000), perSecond, usual, guess, 20*ms, 2*time.Second, 8*time.Second)
+				rate := meter(w, w.limiters(3, perSecond, 4000, ratelimit.WithMaxWait(100*ms)), perSecond, usual, guess, 20*ms, time.Second, 6*time.Second)
 				figure(w, "share of the rate", rate/perSecond, 0.9, 1.1)
 			})
 		})

@@ -86,12 +86,17 @@ func (b *Breaker) obeyNext() bool {
 
 func (b *Breaker) follow() {
 	b.step(boardRead{
-		local: b.local.Snapshot(), shadow: b.shadow(), probing: b.probes.Load() > 0,
+		local: b.local.Snapshot(), shadow: b.local.Shadow(), probing: b.probes.Load() > 0,
 		poll: b.fleet.polls.Load(), answeredIn: b.answeredIn.Load(), quietIn: b.quietIn.Load(),
 	})
 }
 
-func (b *Breaker) noteAnswer(poll int64) {
+// noteAnswer writes at most once a poll, so that calls do not contend.
+func (b *Breaker) noteAnswer() {
+	poll := b.fleet.polls.Load()
+	if b.answeredIn.Load() == poll {
+		return
+	}
 	if gap := poll - b.answeredIn.Swap(poll); gap > 1 && gap <= quietPolls {
 		b.quietIn.Store(poll)
 	}

@@ -147,6 +147,10 @@ func (s *stock) receive(sent, now time.Time, o order, g grant, members int) (key
 	keyLost = g.newKey && now.Before(s.keptUntil)
 	s.keptUntil = sent.Add(min(seconds((o.burst-g.level)/o.rate), longest) + keyMargin)
 	s.level, s.heardAt, s.pace, s.unsettled = g.level, now, s.rate, s.unsettled-o.settled
+	// Refunds, this member's or another's, may have paid for tokens that it has on credit.
+	if early := max(s.lease.from.Sub(now), 0) - seconds(-g.level/o.rate); early > 0 && o.settled != 0 {
+		s.lease.from, s.lease.until = s.lease.from.Add(-early), s.lease.until.Add(-early)
+	}
 	if g.tokens == 0 {
 		s.lease.tokens += o.unspent
 		return keyLost
