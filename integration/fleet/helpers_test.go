@@ -32,7 +32,7 @@ func equal[V any](t *testing.T, what string, got, want V) {
 func until(t *testing.T, what string, done func() bool) {
 	t.Helper()
 	for start := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Since(start) > 2*time.Minute {
+		if time.Since(start) > time.Minute {
 			t.Fatalf("timed out waiting until %s", what)
 		}
 	}

@@ -4,7 +4,7 @@ package fleet_test
 
 import (
 	"errors"
-	"flag"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -16,21 +16,25 @@ import (
 	"github.com/resilience/resilience/contrib/resiliencefleet"
 )
 
-var targets = flag.Bool("targets", false, "also check the figures that take a quiet machine")
+// current is this test binary, which has today's code.
+func current(t *testing.T) string {
+	program, err := os.Executable()
+	must(t, err)
+	return program
+}
 
 // survive runs three member processes through an outage. The outage calls
 // noticed while the store is down, and leaves it recovering.
 func survive(t *testing.T, s store, outage func(noticed func())) {
-	ms := startMembers(t, s, 3)
+	ms := startMembers(t, current(t), s, 3)
 	ms.await(t, "the members have met", func(r report) bool { return r.Reachable && r.Members == 3 && r.Admitted > 0 })
 	progress := func() {
-		for _, m := range ms {
-			before := m.Load().Admitted
-			until(t, "a member gets tokens", func() bool { return m.Load().Admitted > before+quota/3 })
+		for i, before := range ms.reports(t) {
+			until(t, "a member gets tokens", func() bool { return ms[i].Load().Admitted > before.Admitted+quota/3 })
 		}
 	}
 	progress()
-	start, before := time.Now(), ms.total().Admitted
+	before := ms.reports(t)
 
 	outage(func() {
 		ms.await(t, "the members lose the store", func(r report) bool { return !r.Reachable })
@@ -39,27 +43,16 @@ func survive(t *testing.T, s store, outage func(noticed func())) {
 	ms.await(t, "the members regain the store", func(r report) bool { return r.Reachable })
 	progress()
 
-	client := s.connect()
-	defer client.Close()
-	operator, err := resiliencefleet.New(client, namespace)
-	must(t, err)
-	defer operator.Close()
-	until(t, "a force is stored", func() bool { return operator.ForceOpen(t.Context(), "watched", time.Hour) == nil })
-	ms.await(t, "the force arrives", func(r report) bool { return r.Forced })
+	ms[:1].say(t, sayForce)
+	ms.await(t, "a force arrives", func(r report) bool { return r.Forced })
 
-	sum, allowed := ms.total(), quota*time.Since(start).Seconds()
-	admitted := float64(sum.Admitted - before)
-	t.Logf("admitted %.0f where the rate allows %.0f; %d calls failed; the longest wait was %v", admitted, allowed, sum.Failed, sum.Slowest)
-	equal(t, "calls that failed", sum.Failed, 0)
-	if !*targets {
-		// A member that stalls takes its share while another has the whole quota,
-		// and reports may be late. With no limit it would be three times.
-		allowed *= 2
-	} else if sum.Slowest > 300*time.Millisecond {
-		t.Errorf("a call waited for %v", sum.Slowest)
-	}
-	if admitted > allowed+2*burst {
-		t.Errorf("admitted %.0f calls, want at most %.0f", admitted, allowed+2*burst)
+	after := ms.reports(t)
+	keptTheQuota(t, before, after)
+	for _, r := range after {
+		equal(t, "calls that failed", r.Failed, 0)
+		if r.Slowest > 300*time.Millisecond+2*r.Lag {
+			t.Errorf("a call waited for %v, with a lag of %v", r.Slowest, r.Lag)
+		}
 	}
 }
 
@@ -107,7 +100,7 @@ func TestClusterFailsOver(t *testing.T) {
 	for shard, key := range map[string]string{"the board's": "resilience:1:{shop}:board", "a quota's": "resilience:1:{shop:scarce}:rate"} {
 		t.Run(shard+" shard", func(t *testing.T) {
 			t.Parallel()
-			primaries, replicas := newCluster(t)
+			primaries, replicas := newCluster(t, 3)
 			var s store
 			for _, node := range append(replicas, primaries...) {
 				s.Addrs = append(s.Addrs, node.addr)

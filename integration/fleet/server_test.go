@@ -5,11 +5,14 @@ package fleet_test
 import (
 	"context"
 	"flag"
+	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -27,11 +30,16 @@ type server struct {
 	client     *redis.Client
 }
 
-func freePort(t *testing.T) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer l.Close()
-	_, port, _ := net.SplitHostPort(l.Addr().String())
+var portsTried, firstPort = new(atomic.Int64), rand.Int64N(20_000)
+
+// freePort never returns a port twice. Its range is below that of outgoing
+// connections, which could otherwise take the port before the server does.
+func freePort(t *testing.T) (port string) {
+	until(t, "a port is free", func() bool {
+		port = fmt.Sprint(10_000 + (firstPort+portsTried.Add(1))%20_000)
+		l, err := net.Listen("tcp", "127.0.0.1:"+port)
+		return err == nil && l.Close() == nil
+	})
 	return port
 }
 
@@ -80,32 +88,32 @@ func (s *server) await(want string, command ...any) {
 	})
 }
 
-// newCluster returns three primaries, and a replica of each in the same order.
-func newCluster(t *testing.T) (primaries, replicas []*server) {
+// newCluster returns a primary for each shard, and a replica of each in the same order.
+func newCluster(t *testing.T, shards int) (primaries, replicas []*server) {
 	var all []*server
 	var firstBus string
-	for i := range 6 {
+	for i := range 2 * shards {
 		bus := freePort(t)
 		s := newServer(t, inMemory+"cluster-enabled yes\ncluster-node-timeout 2000\ncluster-require-full-coverage no\n"+
 			"cluster-replica-validity-factor 0\nrepl-ping-replica-period 1\ncluster-port "+bus+"\n")
 		if all = append(all, s); i == 0 {
 			firstBus = bus
 		}
-		if i < 3 {
+		if i < shards {
 			s.await("OK", "cluster", "set-config-epoch", i+1)
-			s.await("OK", "cluster", "addslotsrange", i*16384/3, (i+1)*16384/3-1)
+			s.await("OK", "cluster", "addslotsrange", i*16384/shards, (i+1)*16384/shards-1)
 		}
 		s.await("OK", "cluster", "meet", "127.0.0.1", all[0].port, firstBus)
 	}
-	for i, s := range all[3:] {
+	for i, s := range all[shards:] {
 		s.await("OK", "cluster", "replicate", all[i].client.Do(t.Context(), "cluster", "myid").Val())
 		s.await("master_link_status:up", "info", "replication")
 	}
 	for _, s := range all {
 		s.await("cluster_state:ok", "cluster", "info")
-		until(t, "the node knows the replicas", func() bool { return strings.Count(s.client.ClusterNodes(t.Context()).Val(), "slave") == 3 })
+		until(t, "the node knows the replicas", func() bool { return strings.Count(s.client.ClusterNodes(t.Context()).Val(), "slave") == shards })
 	}
-	return all[:3], all[3:]
+	return all[:shards], all[shards:]
 }
 
 // newSentinel returns a sentinel that watches a primary named "main", and that primary.
