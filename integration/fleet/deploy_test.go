@@ -4,6 +4,8 @@ package fleet_test
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,28 +20,49 @@ import (
 
 const release = "15f7660"
 
-// released builds the member program with the library as it was released.
-func released(t *testing.T) (program string) {
+func run(t *testing.T, input []byte, name string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(name, args...)
+	cmd.Stdin, cmd.Env = bytes.NewReader(input), append(os.Environ(), "GOWORK=off")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, out)
+	}
+}
+
+// releasedTree returns the release's source. It is kept in the user's cache
+// directory, since Go compiles a package again if its path changes.
+func releasedTree(t *testing.T) string {
+	cache, err := os.UserCacheDir()
+	must(t, err)
+	tree := filepath.Join(cache, "resilience-"+release)
+	if _, err := os.Stat(tree); err == nil {
+		return tree
+	}
 	archive, err := exec.Command("git", "-C", "../..", "archive", release).Output()
 	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {
 		t.Skipf("commit %s is needed: git fetch --unshallow", release)
 	}
-	tree := t.TempDir()
-	dir := filepath.Join(tree, "contrib", "resiliencefleet", "member")
-	must(t, os.MkdirAll(dir, 0o700))
-	for _, cmd := range []*exec.Cmd{
-		exec.Command("tar", "-x", "-C", tree),
-		exec.Command("cp", "member_test.go", "helpers_test.go", dir),
-		exec.Command("go", "-C", dir, "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", "member"),
-	} {
-		cmd.Stdin, cmd.Env = bytes.NewReader(archive), append(os.Environ(), "GOWORK=off")
-		if out, err := cmd.CombinedOutput(); err != nil {
-			t.Fatalf("%v: %v\n%s", cmd, err, out)
-		}
+	must(t, os.MkdirAll(cache, 0o700))
+	partial, err := os.MkdirTemp(cache, "resilience-")
+	must(t, err)
+	defer os.RemoveAll(partial)
+	run(t, archive, "tar", "-x", "-C", partial)
+	if err := os.Rename(partial, tree); !errors.Is(err, fs.ErrExist) { // another run may have been quicker
+		must(t, err)
 	}
-	return filepath.Join(dir, "member")
+	return tree
+}
+
+// released builds the member program with the library as it was released.
+func released(t *testing.T) string {
+	here, err := os.Getwd()
+	must(t, err)
+	program := filepath.Join(t.TempDir(), "member")
+	run(t, nil, "go", "-C", filepath.Join(releasedTree(t), "contrib", "resiliencefleet"), "test", "-c", "-vet=off", "-ldflags=-s -w",
+		"-o", program, filepath.Join(here, "member_test.go"), filepath.Join(here, "helpers_test.go"))
+	return program
 }
 
 func TestRollingDeploySharesAQuotaAndACircuit(t *testing.T) {
