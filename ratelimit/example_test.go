@@ -8,6 +8,8 @@ import (
 
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/ratelimit"
+	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 )
 
 func Example() {
@@ -35,12 +37,13 @@ func ExampleLimiter_Settle() {
 
 	tokens := ratelimit.New(90_000.0/60, 30_000)
 	requests := ratelimit.New(500.0/60, 50)
+	model := standard.New("model", 30*time.Second, resilience.WithPolicies(tokens, requests))
 
-	for range 3 {
+	for range 3 { // unsettled, the second would find too few tokens
 		ctx := tokens.Weigh(context.Background(), 20_000) // a guess; requests still takes 1
-		answer, err := resilience.Execute(ctx, ask, requests, tokens)
+		answer, err := resilience.Execute(ctx, ask, model)
 		if err == nil {
-			tokens.Settle(ctx, answer.used) // gives 19,300 back
+			tokens.Settle(ctx, answer.used)
 		}
 		fmt.Println(err)
 	}
@@ -48,6 +51,37 @@ func ExampleLimiter_Settle() {
 	// <nil>
 	// <nil>
 	// <nil>
+}
+
+// Inside the function, Settle is for that attempt, so one that fails and is
+// retried can give its tokens back.
+func ExampleLimiter_Settle_retried() {
+	type reply struct{ used int }
+	ask := func(ctx context.Context) (reply, error) {
+		if retry.Attempt(ctx) == 1 {
+			return reply{}, errors.New("overloaded")
+		}
+		return reply{used: 700}, nil
+	}
+	tokens := ratelimit.New(90_000.0/60, 30_000)
+	model := standard.New("model", 30*time.Second, resilience.WithPolicies(tokens))
+
+	ctx := tokens.Weigh(context.Background(), 20_000)
+	answer, err := resilience.Execute(ctx, func(ctx context.Context) (reply, error) {
+		answer, err := ask(ctx)
+		tokens.Settle(ctx, answer.used) // 0 if it failed
+		return answer, err
+	}, model)
+	fmt.Println(answer.used, err)
+	// Output: 700 <nil>
+}
+
+func ExampleNew() {
+	quota := ratelimit.New(50, 10, ratelimit.WithPause(time.Minute)) // 50 a second, 10 at once
+	geocoder := standard.New("geocoder", 5*time.Second, resilience.WithPolicies(quota))
+
+	fmt.Println(resilience.Do(context.Background(), func(context.Context) error { return nil }, geocoder))
+	// Output: <nil>
 }
 
 // The weight holds for every limiter, so a policy sets it back to 1 for the one

@@ -81,7 +81,7 @@ func (l *Limiter) runWeighed(ctx context.Context, next resilience.Next, call *we
 }
 
 // A weight is what a context holds for one limiter: a call's weight, or inside
-// an attempt, the tokens that the attempt took.
+// an attempt, the tokens that the attempt took. A nested call inherits either.
 type weight struct {
 	tokens int
 

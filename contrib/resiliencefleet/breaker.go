@@ -18,8 +18,13 @@ import (
 //
 // Each member counts its own calls. One whose circuit opens casts a vote, and
 // once a tenth of the members have voted, and at least two, the rest open too.
-// Then one member at a time probes for all. A member that is still getting
-// answers does not open, and releases those that did not vote.
+// All members count, so a dependency that few of them call is not shared. Then one
+// member at a time probes for all, starting with those that have not failed.
+//
+// A member that got an answer in the last half second, or in the last 3s if its
+// calls are far apart, does not open. If its answers go on, it releases those that
+// did not vote, and for 10s it takes a majority to open the circuit again. A member
+// that has only just begun to make calls may follow until it is released.
 type Breaker struct {
 	fleet *Fleet
 	name  string // as given

@@ -10,6 +10,8 @@
 // a closed breaker sends no command, and a busy limiter fetches its tokens in
 // batches. No command is waited for longer than 250ms. While the store is down,
 // each breaker carries on alone and each limiter keeps to its share of the quota.
+// A fleet of over 25 members then polls less often, so its members may come back
+// over as much as 5s.
 //
 // # When not to use it
 //

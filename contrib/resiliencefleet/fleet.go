@@ -69,7 +69,7 @@ func New(client redis.UniversalClient, namespace string, opts ...Option) (*Fleet
 	f.shares.byName = make(map[string]*share)
 	f.contact.Store(new(contact))
 	f.members.Store(int64(f.expected))
-	f.polls.Store(1000) // so that 0 is long ago
+	f.polls.Store(3 * quietPolls) // so that an answer in poll 0 is too old to count
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.loops.Go(f.watch)
 	f.loops.Go(f.deliver)

@@ -30,7 +30,8 @@ type Limiter struct {
 // A call that finds no token in the process waits for one round trip to the
 // store, even under [ratelimit.WithMaxWait](0). Up to half of the burst, and at
 // most a tenth of a second's tokens, is set aside to be fetched in advance, so
-// that many fewer calls can go at the same instant.
+// that many fewer calls can go at the same instant. When the quota is used up,
+// members take turns, and tokens fetched for calls that then leave are lost.
 //
 // Make it once and keep it. One that is no longer referred to is forgotten.
 func (f *Fleet) RateLimit(name string, perSecond float64, burst int, opts ...ratelimit.Option) *Limiter {

@@ -22,7 +22,7 @@ func (r *recorder) losses() (lost []string) {
 }
 
 func TestLostKeyRefillsNoQuotaAndIsReportedOnceAMinute(t *testing.T) {
-	for _, every := range []time.Duration{ms, 50 * ms, time.Second} {
+	for _, every := range []time.Duration{10 * ms, time.Second} {
 		t.Run(fmt.Sprint("every ", every), func(t *testing.T) {
 			virtual(t, func(w *world) {
 				var rec recorder

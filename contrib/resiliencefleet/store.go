@@ -57,7 +57,7 @@ func (s *store) init(client redis.UniversalClient, name string) {
 	case *redis.ClusterClient:
 		// A dead primary sends no redirection, so the client would not look for
 		// its successor for a minute.
-		var last atomic.Int64
+		var last atomic.Int64 // at most once a second
 		s.failed = func() {
 			if second := time.Now().Unix(); last.Swap(second) != second {
 				client.ReloadState(context.Background())

@@ -14,8 +14,8 @@ const (
 	// A membership lasts 10s, so two heartbeats in a row may be lost.
 	heartbeatEvery = 3 * time.Second
 
-	// A store that is failing gets about one try in this time from the whole
-	// fleet, unless that would keep a member away for over maxBackoff.
+	// While the store is failing, the whole fleet polls it about once in
+	// fleetTryEvery, but each member at least once in maxBackoff.
 	fleetTryEvery = 10 * time.Millisecond
 	maxBackoff    = 5 * time.Second // well within the life of a membership
 )
