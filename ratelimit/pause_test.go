@@ -83,8 +83,11 @@ func TestStreamThatBreaksWithRetryAfterPauses(t *testing.T) {
 		items := func(context.Context) iter.Seq2[int, error] {
 			return func(yield func(int, error) bool) { _ = yield(1, nil) && yield(0, comeBackIn(3*time.Second)) }
 		}
-		for range resilience.Stream(t.Context(), items, l) {
+		var last error
+		for _, err := range resilience.Stream(t.Context(), items, l) {
+			last = err
 		}
+		testkit.Matches(t, last, testkit.ErrBoom)
 		testkit.Equal(t, "message", resilience.Do(t.Context(), testkit.Fail, l).Error(), "ratelimit: limited, paused, next token in 3s")
 	})
 }

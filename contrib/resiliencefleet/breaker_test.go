@@ -190,29 +190,28 @@ func TestAdaptiveFleetServesAPartlyFailingDependency(t *testing.T) {
 }
 
 func TestBrokenMembersDoNotBlockHealthyOnes(t *testing.T) {
-	parallel(t)
+	cases := map[string]func(*world){}
 	for _, tt := range []struct {
 		broken          int
 		perSecond, most float64
 	}{{1, 50, 0}, {6, 50, 0}, {6, 2, 0.02}} {
-		t.Run(fmt.Sprintf("%d of 20, at %v a second", tt.broken, tt.perSecond), func(t *testing.T) {
-			both(t, func(w *world) {
-				// Quiet members are rejected only as they start, so a short run has all the rejections.
-				length, most := 3*time.Second, tt.most*25/3
-				if tt.perSecond < 10 && (!w.real || *thorough) {
-					length, most = 25*time.Second, tt.most
-				}
-				bs := breakersOf(w.join(20), circuit.WithResetTimeout(time.Second))
-				healthy := bs[tt.broken:].offer(w.Context(), tt.perSecond, length, succeed)
-				bs[:tt.broken].offer(w.Context(), tt.perSecond, length, fail).wait()
-				figure(w, "share of healthy calls rejected", healthy.wait().rejectedShare(), 0, most)
-				w.until("the healthy are closed", func() bool {
-					_ = resilience.Do(w.Context(), succeed, bs[19])
-					return bs[19].State() == circuit.Closed
-				})
+		cases[fmt.Sprintf("%d of 20, at %v a second", tt.broken, tt.perSecond)] = func(w *world) {
+			// Quiet members are rejected only as they start, so a short run has all the rejections.
+			length, most := 3*time.Second, tt.most*25/3
+			if tt.perSecond < 10 && (!w.real || *thorough) {
+				length, most = 25*time.Second, tt.most
+			}
+			bs := breakersOf(w.join(20), circuit.WithResetTimeout(time.Second))
+			healthy := bs[tt.broken:].offer(w.Context(), tt.perSecond, length, succeed)
+			bs[:tt.broken].offer(w.Context(), tt.perSecond, length, fail).wait()
+			figure(w, "share of healthy calls rejected", healthy.wait().rejectedShare(), 0, most)
+			w.until("the healthy are closed", func() bool {
+				_ = resilience.Do(w.Context(), succeed, bs[19])
+				return bs[19].State() == circuit.Closed
 			})
-		})
+		}
 	}
+	bothEach(t, cases)
 }
 
 func TestMajorityOverridesADispute(t *testing.T) {
@@ -385,13 +384,14 @@ func TestRehearsalNeitherVotesNorProbes(t *testing.T) {
 func talk(ctx context.Context, p resilience.Policy, d time.Duration, end error) (started bool) {
 	items := func(context.Context) iter.Seq2[int, error] {
 		return func(yield func(int, error) bool) {
-			if started = true; yield(1, nil) {
+			if yield(1, nil) {
 				time.Sleep(d)
 				yield(2, end)
 			}
 		}
 	}
-	for range resilience.Stream(ctx, items, p) {
+	for _, err := range resilience.Stream(ctx, items, p) {
+		started = started || err == nil
 	}
 	return started
 }

@@ -138,8 +138,8 @@ func (m *machine) follow(now time.Time, in boardRead) effect {
 	m.seen = e
 
 	switch known := e.epoch == m.obeyed; {
-	case e.state.forced() && known && m.role == forced:
-	case e.state.forced() && !(known && local.Forced): // or a later force, in this process alone, stands
+	case e.state.forced() && known && m.role == forced: // it is in place
+	case e.state.forced() && (!known || !local.Forced): // a later force in this process outranks a known one
 		m.role, m.obeyed = forced, e.epoch
 		if e.state == stateForcedClosed {
 			return effect{direct: directive{forceClosed, e.until.Sub(now)}}

@@ -11,6 +11,7 @@ import (
 	mathrand "math/rand/v2"
 	"net"
 	"os"
+	"path"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -97,47 +98,54 @@ func virtual(t *testing.T, test func(*world)) {
 const noticeable, stall = 10 * ms, 150 * ms
 
 // both runs test in virtual time, and then holds a real server to the same bounds.
-func both(t *testing.T, test func(*world)) {
-	t.Run("virtual", func(t *testing.T) { virtual(t, test) })
+func both(t *testing.T, test func(*world)) { bothEach(t, map[string]func(*world){"": test}) }
+
+// bothEach is both for several cases. Virtual time keeps the processor busy, so all
+// of it runs before any test starts on the real clock. Those mostly sleep, together.
+func bothEach(t *testing.T, cases map[string]func(*world)) {
+	parallel := func(t *testing.T) {
+		if !*thorough {
+			t.Parallel()
+		}
+	}
+	for name, test := range cases {
+		t.Run(path.Join("virtual", name), func(t *testing.T) { virtual(t, test) })
+	}
 	parallel(t)
-	t.Run("real", func(t *testing.T) {
-		if conn, err := net.Dial("tcp", *server); err == nil {
-			conn.Close()
-		} else if os.Getenv("CI") == "true" {
-			t.Fatalf("Redis is not running: %v", err)
-		} else {
-			t.Skip("Redis is not running: scripts/databases start redis")
-		}
-		var w *world
-		stalls := 0
-		for range 3 {
-			t.Run("run", func(t *testing.T) {
-				w = newWorld(t, redis.Options{Addr: *server})
-				w.real = true
-				go w.watchLag()
-				test(w)
-			})
-			if w == nil || len(w.missed) == 0 {
-				return
-			}
-			if t.Logf("missed with a lag of %v: %q", w.late(), w.missed); w.late() > stall {
-				stalls++
-			} else if w.late() < noticeable {
-				break
-			}
-		}
-		if stalls == 3 && !*thorough {
-			t.Skip("the machine stalled in every run, so nothing could be measured")
-		}
-		t.Error(w.missed)
-	})
+	for name, test := range cases {
+		t.Run(path.Join("real", name), func(t *testing.T) { parallel(t); onServer(t, test) })
+	}
 }
 
-// parallel lets tests that mostly sleep do so together.
-func parallel(t *testing.T) {
-	if !*thorough {
-		t.Parallel()
+func onServer(t *testing.T, test func(*world)) {
+	if conn, err := net.Dial("tcp", *server); err == nil {
+		conn.Close()
+	} else if os.Getenv("CI") == "true" {
+		t.Fatalf("Redis is not running: %v", err)
+	} else {
+		t.Skip("Redis is not running: scripts/databases start redis")
 	}
+	var w *world
+	stalled := false
+	for range 3 {
+		t.Run("run", func(t *testing.T) {
+			w = newWorld(t, redis.Options{Addr: *server})
+			w.real = true
+			go w.watchLag()
+			test(w)
+		})
+		if w == nil || len(w.missed) == 0 {
+			return
+		}
+		if t.Logf("missed with a lag of %v: %q", w.late(), w.missed); w.late() < noticeable {
+			t.FailNow()
+		}
+		stalled = stalled || w.late() > stall
+	}
+	if stalled && !*thorough {
+		t.Skip("the machine is too busy to measure on")
+	}
+	t.Fail()
 }
 
 func (w *world) watchLag() {
@@ -157,7 +165,7 @@ func (w *world) noteLag(d time.Duration) {
 // late is 0 in virtual time.
 func (w *world) late() time.Duration { return time.Duration(w.lag.Load()) }
 
-// Errorf leaves it to both to judge a run on the real clock.
+// Errorf leaves it to onServer to judge a run on the real clock.
 func (w *world) Errorf(format string, args ...any) {
 	if w.Helper(); w.real {
 		w.missed = append(w.missed, fmt.Sprintf(format, args...))
@@ -278,7 +286,7 @@ func (w *world) until(what string, done func() bool) time.Duration {
 	for !done() {
 		if time.Since(start) > 15*time.Second || len(w.missed) > 0 {
 			w.Errorf("gave up waiting until %s", what)
-			w.SkipNow() // the run has failed, or both will judge it
+			w.SkipNow() // the run has failed, or onServer will judge it
 		}
 		time.Sleep(5 * ms)
 	}
@@ -296,7 +304,7 @@ func figure[N cmp.Ordered](w *world, what string, got, least, most N) {
 // within is figure for a time, to which the machine's lag may have added.
 func within(w *world, what string, got, most time.Duration) {
 	w.Helper()
-	figure(w, what, got, math.MinInt64, most+2*w.late())
+	figure(w, what, max(got, 0), 0, most+2*w.late())
 }
 
 // A load is calls arriving at random, and what became of them.

@@ -43,19 +43,18 @@ func (w *world) withinQuota(l *load, perSecond, burst, grace float64) {
 }
 
 func TestOverloadedFleetUsesItsQuotaAndNoMore(t *testing.T) {
-	parallel(t)
+	cases := map[string]func(*world){}
 	for name, option := range map[string]ratelimit.Option{"calls wait": nil, "calls do not wait": ratelimit.WithMaxWait(0)} {
-		t.Run(name, func(t *testing.T) {
-			both(t, func(w *world) {
-				limiters := w.limiters(10, 2000, 400, option)
-				before := w.commands.Load()
-				l := w.offerAll(limiters, 400, 3*time.Second).wait()
-				figure(w, "share of the quota", float64(l.between(500*ms, 3*time.Second))/5000, 0.95, 1.08)
-				figure(w, "commands an admitted call", float64(w.commands.Load()-before)/float64(len(l.ran)), 0, 0.25)
-				w.withinQuota(l, 2000, 400, 0)
-			})
-		})
+		cases[name] = func(w *world) {
+			limiters := w.limiters(10, 2000, 400, option)
+			before := w.commands.Load()
+			l := w.offerAll(limiters, 400, 3*time.Second).wait()
+			figure(w, "share of the quota", float64(l.between(500*ms, 3*time.Second))/5000, 0.95, 1.08)
+			figure(w, "commands an admitted call", float64(w.commands.Load()-before)/float64(len(l.ran)), 0, 0.25)
+			w.withinQuota(l, 2000, 400, 0)
+		}
 	}
+	bothEach(t, cases)
 }
 
 func TestUnevenLoadIsNotRejected(t *testing.T) {

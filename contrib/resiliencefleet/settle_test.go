@@ -22,19 +22,19 @@ func spend(ctx context.Context, l *resiliencefleet.Limiter, guess, used int) err
 	return resilience.Do(ctx, succeed, l)
 }
 
-func (w *world) level(name string) float64 {
-	level, _ := w.admin.HGet(w.Context(), "resilience:1:{"+w.namespace+":"+name+"}:rate", "level").Float64()
+func (w *world) level() float64 {
+	level, _ := w.admin.HGet(w.Context(), "resilience:1:{"+w.namespace+":api}:rate", "level").Float64()
 	return level
 }
 
 func TestSettlementsReachTheOtherMembers(t *testing.T) {
 	both(t, func(w *world) {
 		ls := w.limiters(3, 1e-6, 1000)
-		levelIs := func(want int) func() bool { return func() bool { return int(w.level("api")) == want } }
+		levelIs := func(want int) func() bool { return func() bool { return int(w.level()) == want } }
 		equal(w, "a high guess", spend(w.Context(), ls[0], 900, 100), nil)
 		w.until("the refund is stored", levelIs(900))
 		equal(w, "another member, with the refund", spend(w.Context(), ls[1], 800, 5000), nil)
-		w.until("the debt is stored", func() bool { return w.level("api") < -4099 })
+		w.until("the debt is stored", func() bool { return w.level() < -4099 })
 		equal(w, "a third, in the debt", errors.Is(spend(w.Context(), ls[2], 1, 1), ratelimit.ErrLimited), true)
 	})
 }
@@ -51,7 +51,7 @@ func TestRefundIsThereForTheNextCallAndStopsAtTheBurst(t *testing.T) {
 		time.Sleep(40 * time.Second)
 		l.Settle(ctx, 0)
 		time.Sleep(10 * ms)
-		equal(w, "level", w.level("api"), 1000)
+		equal(w, "level", w.level(), 1000)
 	})
 }
 
@@ -60,7 +60,7 @@ func TestLastSettlementOutlivesClose(t *testing.T) {
 		f := w.join(1)[0]
 		equal(w, "error", spend(w.Context(), f.RateLimit("api", 1e-9, 1000), 100, 600), nil)
 		f.Close()
-		equal(w, "level", int(w.level("api")), 400)
+		equal(w, "level", int(w.level()), 400)
 	})
 }
 
@@ -76,7 +76,7 @@ func TestDebtOfAnOutageIsChargedToTheStoreOnce(t *testing.T) {
 		w.restore()
 		time.Sleep(2 * time.Second)
 		equal(w, "after it", errors.Is(resilience.Do(w.Context(), succeed, l), ratelimit.ErrLimited), true)
-		figure(w, "level", w.level("api"), -900, -870)
+		figure(w, "level", w.level(), -900, -870)
 	})
 }
 
@@ -127,14 +127,13 @@ func TestRealUseKeepsToTheRateWhateverTheGuess(t *testing.T) {
 }
 
 func TestBusyFleetsRealUseKeepsToTheRate(t *testing.T) {
-	parallel(t)
+	cases := map[string]func(*world){}
 	const perSecond, usual = 10_000, 100
 	for _, guess := range []int{usual / 10, usual * 10} {
-		t.Run(fmt.Sprint("guess ", guess), func(t *testing.T) {
-			both(t, func(w *world) {
-				rate := meter(w, w.limiters(3, perSecond, 4000, ratelimit.WithMaxWait(100*ms)), perSecond, usual, guess, 20*ms, time.Second, 6*time.Second)
-				figure(w, "share of the rate", rate/perSecond, 0.9, 1.1)
-			})
-		})
+		cases[fmt.Sprint("guess ", guess)] = func(w *world) {
+			rate := meter(w, w.limiters(3, perSecond, 4000, ratelimit.WithMaxWait(100*ms)), perSecond, usual, guess, 20*ms, time.Second, 6*time.Second)
+			figure(w, "share of the rate", rate/perSecond, 0.9, 1.1)
+		}
 	}
+	bothEach(t, cases)
 }
