@@ -397,24 +397,33 @@ func talk(ctx context.Context, p resilience.Policy, d time.Duration, end error) 
 }
 
 func TestStreamsThatBreakLaterOpenTheFleetsCircuit(t *testing.T) {
+	for kind, opts := range kinds {
+		t.Run(kind, func(t *testing.T) {
+			virtual(t, func(w *world) {
+				bs := breakersOf(w.join(3), opts...)
+				w.until("a member that made no call follows", func() bool {
+					talk(w.Context(), bs[0], 10*ms, errBoom)
+					talk(w.Context(), bs[1], 10*ms, errBoom)
+					return bs[2].State() == circuit.Open
+				})
+			})
+		})
+	}
+}
+
+func TestStreamThatIsTheFleetsProbeIsJudgedByItsEnd(t *testing.T) {
 	virtual(t, func(w *world) {
-		bs := breakersOf(w.join(3), circuit.WithResetTimeout(2*time.Second))
-		for range 5 {
-			talk(w.Context(), bs[0], 10*ms, errBoom)
-			talk(w.Context(), bs[1], 10*ms, errBoom)
+		bs := breakersOf(w.join(3), circuit.WithAdaptive())
+		bs.offer(w.Context(), 50, 5*time.Second, fail).wait()
+		for _, tt := range []struct {
+			lasts time.Duration
+			end   error
+			want  string
+		}{{10 * ms, errBoom, "open"}, {10 * ms, errBoom, "open"}, {5 * time.Second, nil, "closed"}} {
+			w.until("a probe starts", func() bool { return talk(w.Context(), bs[2], tt.lasts, tt.end) })
+			time.Sleep(10 * ms)
+			equal(w, "the fleet's circuit", state(bs[2], "fleet_circuit"), any(tt.want))
 		}
-		time.Sleep(time.Second)
-		equal(w, "open", bs.in(circuit.Open), 3)
-
-		time.Sleep(1100 * ms)
-		equal(w, "a probe starts", talk(w.Context(), bs[2], 10*ms, errBoom), true)
-		time.Sleep(500 * ms)
-		equal(w, "the store, after it broke", state(bs[0], "fleet_circuit"), any("open"))
-
-		time.Sleep(3 * time.Second)
-		equal(w, "another starts", talk(w.Context(), bs[2], 5*time.Second, nil), true)
-		time.Sleep(500 * ms)
-		equal(w, "the store, after that ended well", state(bs[0], "fleet_circuit"), any("closed"))
 	})
 }
 
