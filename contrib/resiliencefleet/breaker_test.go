@@ -414,7 +414,11 @@ func TestStreamsThatBreakLaterOpenTheFleetsCircuit(t *testing.T) {
 func TestStreamThatIsTheFleetsProbeIsJudgedByItsEnd(t *testing.T) {
 	virtual(t, func(w *world) {
 		bs := breakersOf(w.join(3), circuit.WithAdaptive())
-		bs.offer(w.Context(), 50, 5*time.Second, fail).wait()
+		for start := time.Now(); time.Since(start) < 5*time.Second; time.Sleep(10 * ms) {
+			for _, b := range bs {
+				talk(w.Context(), b, 10*ms, errBoom)
+			}
+		}
 		for _, tt := range []struct {
 			lasts time.Duration
 			end   error
