@@ -7,38 +7,41 @@ import (
 )
 
 const (
+	// fullCredit is how many failures in a row open the circuit. With fewer, bad
+	// luck opens it. With more, a quiet client is slow to notice an outage.
 	fullCredit = 10
-	// reward is what a success earns, where a failure costs 1. The credit falls
-	// only if more than four calls in five fail.
+	// reward is what a success earns, where a failure costs 1, so the credit falls
+	// only if over four calls in five fail. With less, a dependency that still serves
+	// many calls is throttled. With more, a nearly dead one gets all the load.
 	reward = 4
 
-	// Probes are 1/probeShare of the outage's length apart, so that noticing its
-	// end adds about that share to it.
+	// Probes are 1/probeShare of the outage's length apart, so noticing its end
+	// adds about that share to it. A larger number sends a dead dependency more.
 	probeShare = 8
-	// Probes are at least this far apart: close while calls are succeeding, to
-	// find what the dependency can serve, and further while none is.
+	// Probes are at least this far apart: close while calls succeed, or a quota goes
+	// unused, and further while none does, or a short outage gets every call.
 	halfOpenProbeWait = 10 * time.Millisecond
 	openProbeWait     = 50 * time.Millisecond
 
-	// settleTime keeps a dependency on the edge of failing from filling the log.
-	// It delays only announcements, never a call.
+	// settleTime delays announcements, never a call. With less, a dependency on the
+	// edge of failing fills the log. With more, the state lags further behind.
 	settleTime = 10 * time.Second
-	// staleAfter is how long a due probe may find no caller before the breaker
-	// stops trusting what it knew.
+	// staleAfter is how long a due probe may find no caller before the credit is
+	// restored. With more, a job that sends its calls together loses all but one,
+	// each time. With less, a quiet client forgets an outage between its calls.
 	staleAfter = 30 * time.Second
 )
 
 // adaptive is the mode of [WithAdaptive], which states its rule. Admission
 // depends only on credit, throttling and probeAt. The state is a slower summary
-// of them, for people.
-//
-// An outcome counts whenever its call was admitted, so only a hold or a manual
-// change starts a new period.
+// of them, for people, so a change of state does not start a new period.
 type adaptive struct {
 	*core
 	credit     int
 	throttling bool      // from when the credit runs out until it is full
 	since      time.Time // the later of the last success and the start of throttling
+	streakFrom time.Time // the first of the failures in a row
+	cleared    uint64    // the latest serial at the last success
 
 	relapseUntil time.Time // opening before this is a relapse
 	relapsed     bool
@@ -53,39 +56,36 @@ func newAdaptive(c *core, now time.Time) *adaptive {
 	return &adaptive{core: c, credit: max(fullCredit-c.streak, 1)}
 }
 
-// limiting reports whether calls need credit. After a long pause in traffic they
-// do not: a job that sends its calls together would lose all but one, each time.
-func (m *adaptive) limiting(now time.Time) bool {
-	return m.throttling && now.Sub(m.probeAt) < staleAfter
-}
-
-func (m *adaptive) stateAt(now time.Time) State {
-	if m.state == Open && !m.limiting(now) {
-		return HalfOpen
+func (m *adaptive) advance(now time.Time) {
+	for m.pending.due(now, m.callProof()) {
+		t := m.pending[0].ticket
+		m.unlist(t)
+		m.earn(now, t, 0)
 	}
-	return m.state
+	if m.throttling && now.Sub(m.probeAt) >= staleAfter {
+		m.throttling, m.credit = false, fullCredit
+	}
+	if m.state == HalfOpen && m.calm() && !now.Before(m.closeAt) {
+		m.relapseUntil = now.Add(settleTime)
+		m.move(now, Closed, reason{}, 0)
+	}
 }
 
 func (m *adaptive) blocked(now time.Time) (time.Duration, bool) {
-	if m.throttling && m.credit == 0 && now.Before(m.probeAt) {
-		return m.probeAt.Sub(now), true
-	}
-	return 0, false
+	wait := m.probeAt.Sub(now)
+	return wait, m.throttling && m.credit == 0 && wait > 0
 }
 
-func (m *adaptive) admit(now time.Time) (ticket, change) {
-	if m.throttling && !m.limiting(now) {
-		m.throttling, m.credit = false, fullCredit
-	}
+func (m *adaptive) admit(now time.Time) ticket {
 	if !m.throttling {
-		return m.letIn(now, m.watching()), change{}
+		return m.watch(now, watched)
 	}
 	m.probeAt = now.Add(m.probeWait(now))
 	if m.credit == 0 {
-		return m.issue(probe), change{}
+		return m.watch(now, probe)
 	}
 	m.credit--
-	return m.issue(paid), change{}
+	return m.watch(now, paid)
 }
 
 func (m *adaptive) probeWait(now time.Time) time.Duration {
@@ -96,65 +96,58 @@ func (m *adaptive) probeWait(now time.Time) time.Duration {
 	return m.jitter(min(max(now.Sub(m.since)/probeShare, least), m.resetTimeout))
 }
 
-func (m *adaptive) record(now time.Time, t ticket, r report) change {
-	switch {
-	case r.unanswered && m.silent(now):
-		m.credit = 0
-		// The dependency may only be slower than these callers allow. Probing
-		// again soon finds a caller who will wait for its answer.
-		if t.kind == probe && t.serial == m.serial {
-			m.probeBy(now.Add(openProbeWait))
-		}
-		return m.runOut(now, reasonNoAnswers)
-	case r.Outcome == resilience.Inconclusive:
-		m.refund(now, t)
-		return change{}
-	case r.notNow:
-		return m.charge(now, t, reasonRefusing)
-	case r.Outcome == resilience.Success || r.Outcome == resilience.Ignored:
-		return m.earn(now, t)
-	default:
-		return m.charge(now, t, reasonFailing)
-	}
-}
-
-// refund gives back what a call spent to get in: a credit, or the turn to probe.
-func (m *adaptive) refund(now time.Time, t ticket) {
-	if t.kind == paid {
-		m.credit = min(m.credit+1, fullCredit)
-	}
-	if t.kind == probe {
-		m.probeBy(now)
-	}
-}
-
 func (m *adaptive) probeBy(at time.Time) {
 	if at.Before(m.probeAt) {
 		m.probeAt = at
 	}
 }
 
-func (m *adaptive) charge(now time.Time, t ticket, why reason) change {
-	m.fail(now, t)
-	if !t.rationed() {
+func (m *adaptive) record(now time.Time, t ticket, r report) {
+	switch {
+	case r.unanswered && m.silent(now):
+		// The dependency may only be slower than these callers allow. Probing
+		// again soon finds a caller who will wait for its answer.
+		if m.credit = 0; t.kind == probe && t.serial == m.serial {
+			m.probeBy(now.Add(openProbeWait))
+		}
+		m.runOut(now, reasonNoAnswers)
+	case r.Outcome == resilience.Inconclusive && t.kind == paid:
+		m.credit = min(m.credit+1, fullCredit)
+	case r.Outcome == resilience.Inconclusive && t.kind == probe:
+		m.probeBy(now)
+	case r.notNow:
+		m.charge(now, t, r, reasonRefusing)
+	case r.answered():
+		m.earn(now, t, r.took)
+	case r.Outcome != resilience.Inconclusive:
+		m.charge(now, t, r, reasonFailing)
+	}
+}
+
+func (m *adaptive) charge(now time.Time, t ticket, r report, why reason) {
+	if m.fail(now, t); m.streak == 1 {
+		m.streakFrom = now
+	}
+	// Streams from before the trouble go on breaking after a failover has mended it.
+	// Until newer calls can show that, each excuses as many as its success would.
+	excused := t.kind == ordinary && (r.stream || len(m.streams) > 0) && m.streak <= reward*len(m.pending)
+	if !t.rationed() && !excused {
 		m.credit = max(m.credit-1, 0)
 	}
-	if m.credit > 0 || !m.throttling && m.streak <= m.pending.evidence(now) {
-		return change{}
+	if m.credit == 0 && (m.throttling || m.streak > m.overtaken(m.cleared)) {
+		m.runOut(now, why)
 	}
-	return m.runOut(now, why)
 }
 
 // runOut follows bad news that leaves no credit.
-func (m *adaptive) runOut(now time.Time, why reason) change {
+func (m *adaptive) runOut(now time.Time, why reason) {
 	if !m.throttling {
 		m.throttle(now)
 		m.probeAt = now.Add(m.probeWait(now))
 	}
 	if m.state == Closed || m.state == HalfOpen && now.Sub(m.since) >= settleTime {
-		return m.open(now, why, max(m.probeAt.Sub(now), 0))
+		m.open(now, why, max(m.probeAt.Sub(now), 0))
 	}
-	return change{}
 }
 
 func (m *adaptive) throttle(now time.Time) {
@@ -167,42 +160,36 @@ func (m *adaptive) throttle(now time.Time) {
 	m.throttling, m.credit = true, 0
 }
 
-func (m *adaptive) earn(now time.Time, t ticket) (c change) {
-	m.streak, m.since = 0, now
-	m.pending.clear()
+func (m *adaptive) earn(now time.Time, t ticket, took time.Duration) {
+	// A call that had outlived the failures before the latest one came is old news. It
+	// earns only until newer calls can have proved themselves, and leaves those watched.
+	if took-now.Sub(m.failures.latest) <= m.callProof() {
+		m.streak, m.cleared = 0, m.serial
+	} else if m.streak > 0 && now.Sub(m.streakFrom) > minProof {
+		return
+	}
+	m.since, m.credit = now, min(m.credit+reward, fullCredit)
 	if t.kind == paid {
-		m.refund(now, t)
+		m.credit = min(m.credit+1, fullCredit)
 	}
-	m.credit = min(m.credit+reward, fullCredit)
 	if m.state == Open {
-		c = m.move(now, HalfOpen)
-	}
-	if m.throttling {
-		m.probeBy(now.Add(m.probeWait(now)))
-		m.throttling = m.credit < fullCredit
-		if m.relapsed {
-			m.closeAt = now.Add(settleTime)
+		if m.move(now, HalfOpen, reason{}, 0); t.stream {
+			m.credit = fullCredit // no second stream may come, and proving it would take as long again
 		}
 	}
-	if m.state == HalfOpen && !c.happened() && m.credit == fullCredit && !now.Before(m.closeAt) {
-		m.relapseUntil = now.Add(settleTime)
-		c = m.move(now, Closed)
+	if m.throttling && m.relapsed {
+		m.closeAt = now.Add(settleTime)
 	}
-	return c
+	m.throttling = m.throttling && m.credit < fullCredit
 }
 
-func (m *adaptive) hold(now time.Time, why reason, wait time.Duration) change {
+func (m *adaptive) hold(now time.Time, why reason, wait time.Duration) {
 	m.throttle(now)
 	m.endPeriod() // or a late success would earn credit, and end the hold
-	return m.open(now, why, wait)
+	m.open(now, why, wait)
 }
 
-func (m *adaptive) restart() { *m = adaptive{core: m.core, credit: fullCredit} }
-
-func (m *adaptive) watching() bool { return m.streak > 0 }
-
-func (m *adaptive) calm() bool {
-	return m.state == Closed && m.credit == fullCredit && m.streak == 0 && m.unanswered == 0
-}
-
-func (m *adaptive) busy(now time.Time) bool { return m.limiting(now) }
+func (m *adaptive) probeWanted(time.Time) bool { return !m.throttling }
+func (m *adaptive) busy(time.Time) bool        { return m.throttling }
+func (m *adaptive) watching() bool             { return m.streak > 0 }
+func (m *adaptive) calm() bool                 { return !m.throttling && m.streak == 0 && m.credit == fullCredit }

@@ -31,12 +31,11 @@ func TestAdaptiveMachine(t *testing.T) {
 		{"three successes close it", nil, "F*10 +1s S =half_open credit:4 S same credit:8 busy S =closed credit:10 free"},
 		{"an ignored probe is good news", nil, "F*10 +1s I =half_open I I =closed"},
 		{"calls pay in advance", nil, "F*10 +20s S (a*4 credit:0 x:9ms a)S credit:5 a)F credit:5 a)N credit:6 a)R credit:6"},
-		{"a failed probe has paid too", nil, "F*10 +1s (a +1s S a)F credit:4"},
+		{"a failed probe has paid too", nil, "F*10 +1s (a +200ms S a)F credit:4"},
 		{"a call from before has not", nil, "(a*2 F*10 +1s S a)F credit:3 a)N credit:3"},
 		{"a refund does not overfill it", nil, "F*10 +1s S (a S S =closed a)N credit:10"},
 		{"an inconclusive probe gives up its turn", nil, "F*10 +20s N credit:0 L F x"},
-		{"a success brings the next probe forward", nil, "(a (b*4 F*10 +20s F a)S b)F*4 x:9ms"},
-		{"and starts the waits again", nil, "F*10 +20s S F*4 +800ms F x:90ms"},
+		{"a success starts the waits again", nil, "F*10 +20s S F*4 +800ms F x:90ms"},
 		{"it reopens after 10s with no success", nil, "F*10 +1s S F*4 +10s =half_open F =open:mostly_failing"},
 		{"and not sooner", nil, "F*10 +1s S F*4 +9.999s F same"},
 		{"a relapse closes after 10s of health", nil, "F*10 +1s S*3 +9.999s F*10 =open +1s S*3 =half_open free (a*99 +9.999s S same +1ms S =closed"},
@@ -45,7 +44,24 @@ func TestAdaptiveMachine(t *testing.T) {
 		{"a later outage is not a relapse", nil, "F*10 +1s S*3 F*10 +1s S*3 +10s S +10s F*10 +1s S*3 =closed"},
 		{"overtaken calls are evidence", nil, "F (a*12 F*11 =closed credit:0 (b b)F =open"},
 		{"which a success clears", nil, "F (a*12 F S F*10 =open"},
-		{"stale knowledge refuses nobody", nil, "F*10 +30.044s =open busy +1ms =half_open free (a*99 credit:10 a)S =half_open S =closed"},
+		{"a probe that outlives the failures is a success", nil, "F*10 +1s (a +249ms =open +1ms =half_open credit:4"},
+		{"which it earns once", nil, "F*10 +1s (a +1s credit:4 a)S credit:4"},
+		{"it costs as usual if it fails after all", nil, "F*10 +1s (a +1s a)F credit:3"},
+		{"and is refunded once", nil, "F*10 +1s S (a +1s credit:8 a)N credit:8"},
+		{"it must run twice as long as the longest", nil, "(a +1s a)F F*9 +1s (b +1.999s =open +1ms =half_open"},
+		{"of the last ten", nil, "(a +1s a)F F*9 +1s F +1s (b +250ms =half_open"},
+		{"and of the last five minutes", nil, "(a +1m a)F S +5m F (b +250ms credit:10"},
+		{"a call that was cut off must be outlived too", nil, "F*10 +1s (a +200ms a)L (b +399ms =open +1ms =half_open"},
+		{"impatient callers do not lower the bar", nil, "(a +1s a)F L*15 F*9 +1s (b +1s =open"},
+		{"with no failure to outlive a probe must end", nil, "trip!:0s (a +20s =open a)S =half_open"},
+		{"old calls do not hold it closed", nil, "(a*9 +30s F +251ms F a)S*9 credit:8 F*8 =open"},
+		{"but they earn until new ones could", nil, "(a +30s F*8 +250ms a)S credit:6"},
+		{"and if they started with the failures", nil, "(a*3 F*10 +20s a)S*3 =closed"},
+		{"a new stream excuses four old ones that break", nil, "(a*20 a~*20 +9s a)F (b*2 a)F*7 credit:9 a)F credit:8"},
+		{"but not one from after the trouble began", nil, "F (a*5 a~*5 +9s (b*9 a)F*5 credit:5"},
+		{"or an old call among no streams", nil, "(a*10 +9s a)F (b*9 a)F*9 =open"},
+		{"a stream that was counted before its first item is not again", nil, "F*10 +1s (a +1s credit:4 a~ +1s a)S credit:4"},
+		{"stale knowledge refuses nobody", nil, "F*10 +30.044s =open busy +1ms =half_open free (a*99 credit:10 =half_open a)S =closed"},
 		{"if it is still down, probes stay far apart", nil, "F*10 +1m F*10 same =open x:4.5s"},
 		{"TripNow holds it, whatever succeeds", nil, "(a T =open:throttled x:2m a)S x:2m +2m F x:4.5s +5s S =half_open"},
 		{"for as long as asked", nil, "T:1s x:1s +1s T:9h same x:30m"},
@@ -69,7 +85,7 @@ func TestAdaptiveIsCalmOnlyWithNothingToForget(t *testing.T) {
 	} {
 		m := build(t, WithAdaptive())
 		play(t, m, script)
-		testkit.Equal(t, script, m.mode.calm(), want)
+		testkit.Equal(t, script, m.calm(), want)
 	}
 }
 
@@ -81,7 +97,8 @@ type walk struct {
 	now      time.Time
 	inFlight []ticket
 
-	changes   []time.Time
+	announced State
+	changedAt []time.Time
 	allowance int       // paid admissions that the answers so far can have earned
 	lastProbe time.Time // of a probe that has not given up its turn
 }
@@ -102,8 +119,17 @@ func TestAdaptiveInvariants(t *testing.T) {
 	}
 }
 
+// pass moves the time on. Calls that it counts as successes add to the allowance.
+func (w *walk) pass(d time.Duration) {
+	listed := len(w.pending)
+	w.now = w.now.Add(d)
+	w.advance(w.now)
+	w.allowance += 5 * (listed - len(w.pending))
+	w.checkChanges()
+}
+
 func (w *walk) step(failing float64, pace time.Duration) {
-	w.now = w.now.Add(time.Duration(w.rand.Int64N(int64(pace))))
+	w.pass(time.Duration(w.rand.Int64N(int64(pace))))
 	if len(w.inFlight) == 0 || w.rand.IntN(2) == 0 {
 		w.call()
 		return
@@ -124,7 +150,7 @@ func (w *walk) call() bool {
 		w.require(wait > 0 && wait <= 5*time.Second, "the wait is not within 5s")
 		return false
 	}
-	t, _ := w.admit(w.now)
+	t := w.admit(w.now)
 	w.inFlight = append(w.inFlight, t)
 	if t.kind == paid {
 		w.allowance--
@@ -138,31 +164,42 @@ func (w *walk) call() bool {
 }
 
 func (w *walk) finish(i int, r report) {
-	t, before, calm := w.inFlight[i], w.state, w.mode.calm()
+	t, calm, listed := w.inFlight[i], w.calm(), len(w.pending)
+	_, uncounted := w.pending.find(t.serial)
+	uncounted = uncounted || t.serial == 0
 	w.inFlight = slices.Delete(w.inFlight, i, i+1)
-	c := w.record(w.now, t, r)
+	w.record(w.now, t, r)
+	w.require(len(w.pending) >= listed-1, "an instant failure let other calls count as successes")
 	a := w.mode.(*adaptive)
 	w.require(a.credit >= 0 && a.credit <= fullCredit, "the credit is out of range")
-	w.require(c.happened() == (w.state != before) && (!c.happened() || c.from == before && c.to == w.state), "a change was misreported")
 
 	switch {
-	case r.Outcome == resilience.Success:
+	case r.Outcome == resilience.Success && uncounted:
 		w.allowance += 5
 		_, blocked := w.blocked(w.now)
 		w.require(!blocked && w.state != Open, "a success left it shut")
-		w.require(!calm || w.mode.calm(), "a success changed a calm machine")
-	case r.Outcome == resilience.Inconclusive && t.kind == paid:
+		w.require(!calm || w.calm(), "a success changed a calm machine")
+	case r.Outcome == resilience.Inconclusive && t.kind == paid && uncounted:
 		w.allowance++
 	case r.Outcome == resilience.Inconclusive && t.kind == probe:
 		w.lastProbe = time.Time{}
 	}
-	if c.happened() {
+	for _, c := range w.changes {
 		w.require(c.to == Open || r.Outcome == resilience.Success, "it recovered without a success")
-		w.changes = append(w.changes, w.now)
-		// At most: the end of one incident, a whole one, and the start of a relapse.
-		n := len(w.changes)
-		w.require(n <= 7 || w.now.Sub(w.changes[n-8]) >= settleTime, "the state is flapping")
 	}
+	w.checkChanges()
+}
+
+func (w *walk) checkChanges() {
+	for _, c := range w.changes {
+		w.require(c.from == w.announced && c.to != c.from, "a change was misreported")
+		w.announced, w.changedAt = c.to, append(w.changedAt, w.now)
+		// At most: the end of one incident, a whole one, and the start of a relapse.
+		n := len(w.changedAt)
+		w.require(n <= 7 || w.now.Sub(w.changedAt[n-8]) >= settleTime, "the state is flapping")
+	}
+	w.changes = nil
+	w.require(w.announced == w.state, "a change was not reported")
 }
 
 // recover requires a healthy dependency to be served again, whatever went before.
@@ -170,7 +207,7 @@ func (w *walk) recover() {
 	for len(w.inFlight) > 0 {
 		w.finish(0, report{})
 	}
-	for start := w.now; w.state != Closed && !w.Failed(); w.now = w.now.Add(100 * time.Millisecond) {
+	for start := w.now; w.state != Closed && !w.Failed(); w.pass(100 * time.Millisecond) {
 		if w.call() {
 			w.finish(0, report{Verdict: resilience.Verdict{Outcome: resilience.Success}})
 		} else {

@@ -3,9 +3,11 @@ package circuit
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync/atomic"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/clock"
 	"github.com/resilience/resilience/internal/check"
 )
 
@@ -18,16 +20,21 @@ type Breaker struct {
 	rejected  atomic.Int64 // rejection events since the circuit last closed
 }
 
-// New returns a closed breaker: by default it opens after 5 failures in a row,
-// and lets one probe through after 30s. For one that needs no tuning, see
-// [WithAdaptive].
+// New returns a closed breaker. With no options it is the classic one, which we advise
+// against: 5 failures in a row make it refuse all calls for 30s, however soon the
+// dependency is back. Pass [WithAdaptive], as standard.New does, for one that needs no tuning.
 func New(opts ...Option) *Breaker {
 	b, c := new(Breaker), newConfig(opts)
 	if err := check.Err("circuit", &c.problems); err != nil {
 		b.err = resilience.Reject(err).Err
 		c = newConfig(nil) // so that the other methods still work
 	}
-	b.init(c)
+	b.clock, b.onChange = c.clock, c.onChange
+	b.epoch, b.realClock = b.clock.Now(), b.clock == clock.System()
+	b.machine = newMachine(c.rules, rand.Float64)
+	b.rules.Store(c.rules)
+	b.lock()
+	b.unlock() // publishes the gate
 	return b
 }
 
@@ -40,54 +47,89 @@ func (b *Breaker) Run(ctx context.Context, next resilience.Next) resilience.Resu
 	if g&gateAdmits == 0 {
 		return b.runGuarded(ctx, next)
 	}
-	return b.run(ctx, next, b.permit(ticket{period: g.period()}, g&gateTimed != 0))
+	return b.run(&call{ctx, next}, b.permit(ticket{period: g.period()}))
+}
+
+// A call is a run of the policy. Work that came through Allow has a nil one.
+type call struct {
+	ctx  context.Context
+	next resilience.Next
 }
 
 // run runs an admitted call and reports its outcome.
-func (b *Breaker) run(ctx context.Context, next resilience.Next, p Permit) resilience.Result {
+func (b *Breaker) run(c *call, p Permit) resilience.Result {
 	returned := false
 	defer func() {
 		if !returned { // a panic or Goexit
-			b.emitChange(ctx, next, b.record(p, report{slow: b.slow(p)}), nil)
+			b.record(c, p, resilience.Result{}.WithKind(resilience.KindFailure), false)
 		}
 	}()
-	r := next.Run(ctx)
+	r := c.next.Run(c.ctx)
 	returned = true
-
 	if flow := r.Flow(); flow != nil {
-		b.follow(ctx, next, p, flow)
-	} else if v := r.Verdict(); r.Err != nil || !b.ignores(v) {
-		rep := report{Verdict: v, notNow: r.Kind() == resilience.KindThrottled, slow: b.slow(p)}
-		rep.unanswered = v.Outcome == resilience.Inconclusive && r.Ran() && cutOff(ctx, next, r.Err)
-		if c := b.record(p, rep); c.happened() {
-			b.emitChange(ctx, next, c, r.Err)
-		}
+		b.follow(*c, p, flow)
+	} else if r.Err != nil || !b.ignores(p, r.Verdict()) {
+		b.record(c, p, r, false)
 	}
 	return r
 }
 
-// follow counts a stream that has started when it ends. Only the wait for its
-// first item can make it slow.
-func (b *Breaker) follow(ctx context.Context, next resilience.Next, p Permit, flow *resilience.Flow) {
-	slow := b.slow(p)
+// follow counts a stream that has had its first item: when it ends, or sooner if it
+// outlives the recent failures.
+func (b *Breaker) follow(c call, p Permit, flow *resilience.Flow) {
+	if p.ticket.slow = b.slow(p); !p.timed {
+		p.start, p.timed = b.elapsed(), true
+	}
+	var changes []change
+	if !b.ignores(p, succeeded.Verdict) {
+		p.ticket = b.machine.started(b.lock(), p.ticket)
+		changes = b.commit()
+	}
 	flow.OnEnd(func(r resilience.Result) resilience.Result {
-		rep := report{Verdict: r.Verdict(), notNow: r.Kind() == resilience.KindThrottled, slow: slow}
-		b.emitChange(ctx, next, b.record(p, rep), r.Err)
+		b.record(&c, p, r, true)
 		return r
 	})
+	b.announce(&c, changes, nil)
+}
+
+// ignores reports whether v is a plain success that would change nothing.
+func (b *Breaker) ignores(p Permit, v resilience.Verdict) bool {
+	return v == succeeded.Verdict && p.ticket.serial == 0 && gate(b.gate.Load())&gateIdle != 0
 }
 
 // slow reports whether the call has taken longer than [WithSlowCalls] allows.
 func (b *Breaker) slow(p Permit) bool {
 	rules := b.rules.Load()
-	return rules.slowRate > 0 && b.elapsed()-p.start > rules.slowerThan
+	return p.timed && rules.slowRate > 0 && b.elapsed()-p.start > rules.slowerThan
+}
+
+// record counts how a call ended, or a stream that had started.
+func (b *Breaker) record(c *call, p Permit, result resilience.Result, stream bool) {
+	t, r := p.ticket, report{Verdict: result.Verdict(), stream: stream}
+	r.notNow = result.Kind() == resilience.KindThrottled && b.rules.Load().adaptive
+	if !stream {
+		t.slow = b.slow(p)
+		r.unanswered = r.Outcome == resilience.Inconclusive && result.Ran() && c.cutOff(result.Err)
+	}
+	unlisted := t.kind == ordinary && t.serial == 0
+	if unlisted && r.Outcome == resilience.Inconclusive && !r.unanswered {
+		return // nothing to give back; under overload most calls end here
+	}
+	if unlisted && r.Outcome == resilience.Success && !t.slow && !r.notNow && b.countSuccess(t) {
+		return
+	}
+	if p.timed {
+		r.took = b.elapsed() - p.start
+	}
+	b.machine.record(b.lock(), t, r)
+	b.announce(c, b.commit(), result.Err)
 }
 
 // cutOff reports whether a call ended because its caller left or its time ran
 // out. A queue or an enclosing timeout excuses an attempt that it left too little
 // time, and a hung dependency must not hide behind that.
-func cutOff(ctx context.Context, next resilience.Next, err error) bool {
-	return next.CallerLeft() || errors.Is(ctx.Err(), context.DeadlineExceeded) || errors.Is(err, resilience.ErrPolicyTimeout)
+func (c *call) cutOff(err error) bool {
+	return c.next.CallerLeft() || errors.Is(c.ctx.Err(), context.DeadlineExceeded) || errors.Is(err, resilience.ErrPolicyTimeout)
 }
 
 // passKey finds a breaker's pass in a context.
@@ -111,18 +153,20 @@ func (b *Breaker) runGuarded(ctx context.Context, next resilience.Next) resilien
 	if p, ok := ctx.Value(passKey{b}).(*pass); ok && !p.ended.Load() && p.period == gate(b.gate.Load()).period() {
 		return next.Run(ctx)
 	}
-	err := b.refused()
+	c := &call{ctx, next}
+	p, err := b.admit(c)
 	if err == nil {
-		var p Permit
-		var c change
-		if p, c, err = b.admit(); err == nil {
-			return b.runAdmitted(ctx, next, p, c)
+		if p.ticket.rationed() {
+			pass := &pass{period: p.ticket.period}
+			defer pass.ended.Store(true)
+			c.ctx = context.WithValue(ctx, passKey{b}, pass)
 		}
+		return b.run(c, p)
 	}
 	if next.Observed() {
 		b.emitRejection(ctx, next, err)
 	}
-	if b.rules.Load().shadow {
+	if b.Shadow() {
 		return next.Run(ctx)
 	}
 	r := rejection
@@ -130,47 +174,22 @@ func (b *Breaker) runGuarded(ctx context.Context, next resilience.Next) resilien
 	return r
 }
 
-func (b *Breaker) runAdmitted(ctx context.Context, next resilience.Next, p Permit, c change) resilience.Result {
-	if p.ticket.rationed() {
-		p.freeOnPanic(func() { b.emitChange(ctx, next, c, nil) })
-		pass := &pass{period: p.ticket.period}
-		defer pass.ended.Store(true)
-		ctx = context.WithValue(ctx, passKey{b}, pass)
+// admit asks the machine to let a call in.
+func (b *Breaker) admit(c *call) (p Permit, err *OpenError) {
+	if err := b.refused(); err != nil {
+		return p, err
 	}
-	return b.run(ctx, next, p)
-}
-
-func (b *Breaker) admit() (Permit, change, *OpenError) {
-	now := b.lockCurrent()
+	now := b.lock()
 	if wait, blocked := b.machine.blocked(now); blocked {
-		defer b.unlock(change{})
-		return Permit{}, change{}, b.refuse(now, wait)
+		err = b.refuse(now, wait)
+		b.announce(c, b.commit(), nil)
+		return p, err
 	}
-	t, c := b.machine.admit(now)
-	timed := b.machine.slowRate > 0
-	b.unlock(c)
-	return b.permit(t, timed), c, nil
-}
-
-func (b *Breaker) permit(t ticket, timed bool) Permit {
-	if timed {
-		return Permit{b, t, b.elapsed()}
-	}
-	return Permit{breaker: b, ticket: t}
-}
-
-// ignores reports whether v is a plain success that would change nothing.
-func (b *Breaker) ignores(v resilience.Verdict) bool {
-	return v == resilience.Verdict{Outcome: resilience.Success} && gate(b.gate.Load())&gateIdle != 0
-}
-
-func (b *Breaker) record(p Permit, r report) change {
-	if r.Outcome == resilience.Inconclusive && !r.unanswered && p.ticket.kind == ordinary {
-		return change{} // nothing to give back; under overload most calls end here
-	}
-	if r.Outcome == resilience.Success && !r.slow && (!r.notNow || !b.rules.Load().adaptive) &&
-		(gate(b.gate.Load())&gateIdle != 0 || b.countSuccess(p.ticket)) {
-		return change{}
-	}
-	return b.publish(b.machine.record(b.lock(), p.ticket, r))
+	t := b.machine.admit(now)
+	changes := b.commit()
+	held := Permit{breaker: b, ticket: t}
+	defer held.Done(resilience.Verdict{Outcome: resilience.Inconclusive}) // if a user's callback panics
+	b.announce(c, changes, nil)
+	held.breaker = nil
+	return b.permit(t), nil
 }

@@ -7,15 +7,20 @@ import (
 )
 
 const (
+	// minProbePatience is the least time that a probe keeps its slot. With less, a
+	// short reset timeout would pile probes onto a dependency that is merely slow.
 	minProbePatience = time.Second
+	// pendingFor is how long a pending call speaks for the dependency. With more, calls
+	// that never report keep a dead circuit closed. With less, slow answers lose their say.
+	pendingFor = time.Minute
 	// minBatch is how many first calls must be in flight to be taken for a batch.
 	// Fewer are too few for quick errors to open the circuit by chance.
 	minBatch = 20
 )
 
 // classic is the mode with thresholds: it opens on a run of failures or on a
-// rate, waits, and closes when probes succeed. Each change of state starts a
-// new period.
+// rate, waits, and closes when probes succeed. Opening and closing each
+// start a new period.
 type classic struct {
 	*core
 	backoff time.Duration // the latest wait, before jitter; 0 until a probe fails
@@ -42,72 +47,58 @@ func newClassic(c *core) *classic {
 	return &classic{core: c, starting: c.state == Closed && c.streak == 0}
 }
 
-// The move to HalfOpen is made only when a probe is admitted.
-func (m *classic) stateAt(now time.Time) State {
-	if m.state == Open && !now.Before(m.probeAt) {
-		return HalfOpen
-	}
-	return m.state
-}
+// patience is how long a probe keeps its slot, so that one which never reports leaks none.
+func (m *classic) patience() time.Duration { return max(m.resetTimeout, minProbePatience) }
 
-// probing returns the number of probes that still hold a slot.
-func (m *classic) probing(now time.Time) int {
-	m.slots.expire(now)
-	return m.slots.len
+func (m *classic) advance(now time.Time) {
+	m.slots.expire(now, m.patience())
+	m.pending.expire(now, pendingFor)
 }
 
 func (m *classic) blocked(now time.Time) (time.Duration, bool) {
-	if m.stateAt(now) == Open {
-		return m.probeAt.Sub(now), true
+	if len(m.slots) >= m.probes {
+		return m.patience() - now.Sub(m.slots[0].since), true
 	}
-	if m.probing(now) >= m.probes {
-		return m.slots.oldest().expires.Sub(now), true
-	}
-	return 0, false
+	return m.probeAt.Sub(now), m.state == Open && !m.probeWanted(now)
 }
 
-func (m *classic) admit(now time.Time) (t ticket, c change) {
+func (m *classic) admit(now time.Time) ticket {
 	if m.state == Closed {
-		return m.letIn(now, m.watching()), c
+		return m.watch(now, watched)
 	}
-	if m.state == Open {
-		c = m.begin(m.move(now, HalfOpen))
-	}
-	t = m.issue(probe)
-	m.slots.add(entry{serial: t.serial, expires: now.Add(max(m.resetTimeout, minProbePatience))})
-	return t, c
+	m.move(now, HalfOpen, reason{}, 0)
+	t := m.issue(probe)
+	m.slots.add(now, t)
+	return t
 }
 
-func (m *classic) record(now time.Time, t ticket, r report) change {
-	m.slots.remove(t.serial)
+func (m *classic) record(now time.Time, t ticket, r report) {
+	m.slots.remove(t)
 	switch {
 	case r.unanswered && m.silent(now):
-		return m.hold(now, reasonNoAnswers, m.resetTimeout)
+		m.hold(now, reasonNoAnswers, m.resetTimeout)
 	case r.Outcome == resilience.Inconclusive:
-		return change{}
 	case m.state == HalfOpen:
-		return m.recordProbe(now, t, r.Outcome)
-	case r.Outcome == resilience.Ignored:
-		return change{}
-	default:
-		return m.recordSample(now, t, r)
+		m.recordProbe(now, t, r)
+	case r.Outcome != resilience.Ignored:
+		m.recordSample(now, t, r)
 	}
 }
 
-func (m *classic) recordProbe(now time.Time, t ticket, o resilience.Outcome) change {
-	if o != resilience.Success && o != resilience.Ignored {
+func (m *classic) recordProbe(now time.Time, t ticket, r report) {
+	if !r.answered() {
 		m.fail(now, t)
-		return m.hold(now, reasonProbeFailed, m.backOff())
+		m.hold(now, reasonProbeFailed, m.backOff())
+		return
 	}
-	if o == resilience.Success {
+	if r.Outcome == resilience.Success {
 		m.streak = 0
 	}
-	if m.successes++; m.successes < m.successThreshold {
-		return change{}
+	if m.successes++; m.successes >= m.successThreshold {
+		m.move(now, Closed, reason{}, 0)
+		m.endPeriod()
+		*m = classic{core: m.core, recovering: true}
 	}
-	c := m.begin(m.move(now, Closed))
-	m.starting, m.recovering = false, true
-	return c
 }
 
 func (m *classic) backOff() time.Duration {
@@ -119,22 +110,21 @@ func (m *classic) backOff() time.Duration {
 	return max(m.resetTimeout, m.jitter(m.backoff))
 }
 
-func (m *classic) recordSample(now time.Time, t ticket, r report) change {
-	if m.starting && (r.Outcome == resilience.Success || m.pending.recent.len < minBatch) {
-		m.pending.clear()
+func (m *classic) recordSample(now time.Time, t ticket, r report) {
+	if m.starting && (r.Outcome == resilience.Success || len(m.pending) < minBatch) {
+		m.pending = nil
 	}
 	m.starting = false
 
 	var s sample
-	if r.slow {
+	if t.slow {
 		s = slow
 		m.troubled(now)
 	}
 	if r.Outcome == resilience.Success {
 		m.streak, m.recovering = 0, false
 		if m.failureRate == 0 {
-			m.pending.clear()
-			m.reprieve = reprieve{} // left from before a Reconfigure
+			m.pending, m.reprieve = nil, reprieve{} // a reprieve may be left from before a Reconfigure
 		}
 	} else {
 		s |= failed
@@ -144,23 +134,23 @@ func (m *classic) recordSample(now time.Time, t ticket, r report) change {
 
 	total := m.window.total()
 	switch {
-	case m.failureRate == 0 && m.streak >= m.failureThreshold && m.streak > m.pending.evidence(now):
-		return m.hold(now, reasonFailures, m.resetTimeout)
-	case m.failureRate > 0 && m.overFailureRate(now, total):
-		return m.hold(now, reasonFailureRate, m.resetTimeout)
+	case m.streams.due(now, m.streamProof(now)): // more successes are about to be counted
+	case m.failureRate == 0 && m.streak >= m.failureThreshold && m.streak > m.overtaken(0):
+		m.hold(now, reasonFailures, m.resetTimeout)
+	case m.failureRate > 0 && m.overFailureRate(total):
+		m.hold(now, reasonFailureRate, m.resetTimeout)
 	case m.slowRate > 0 && total.calls >= m.minimumCalls && total.slowRate() >= m.slowRate:
-		return m.hold(now, reasonSlowCalls, m.resetTimeout)
+		m.hold(now, reasonSlowCalls, m.resetTimeout)
 	}
-	return change{}
 }
 
 // overFailureRate reports whether the failure rate opens the circuit. If pending
 // calls would bring the rate under the threshold by succeeding, it waits for
 // them. It waits for further ones only if the rate has fallen meanwhile, since
 // a busy dependency always has some pending.
-func (m *classic) overFailureRate(now time.Time, t tally) bool {
-	rate, pending := t.failureRate(), m.pending.evidence(now)
-	waiting := pending > 0 && m.pending.overtaken.oldest().serial <= m.reprieve.until
+func (m *classic) overFailureRate(t tally) bool {
+	rate, pending := t.failureRate(), m.overtaken(0)
+	waiting := pending > 0 && m.pending[0].serial <= m.reprieve.until
 	if t.calls < m.minimumCalls || rate < m.failureRate {
 		if !waiting {
 			m.reprieve = reprieve{}
@@ -179,23 +169,10 @@ func (m *classic) overFailureRate(now time.Time, t tally) bool {
 	return false
 }
 
-func (m *classic) hold(now time.Time, why reason, wait time.Duration) change {
-	return m.begin(m.open(now, why, wait))
-}
-
-// begin starts the period that follows the change c, and returns c.
-func (m *classic) begin(c change) change {
+func (m *classic) hold(now time.Time, why reason, wait time.Duration) {
+	m.open(now, why, wait)
 	m.endPeriod()
-	m.restart()
-	return c
-}
-
-func (m *classic) restart() {
-	m.slots, m.successes, m.recovering, m.reprieve = roster{}, 0, false, reprieve{}
-	m.starting = m.state == Closed
-	if m.state == Closed {
-		m.backoff = 0
-	}
+	*m = classic{core: m.core, backoff: m.backoff}
 }
 
 // atMinimum is the window as it would be if successes brought it up to the
@@ -211,8 +188,12 @@ func (m *classic) watching() bool {
 }
 
 func (m *classic) calm() bool {
-	return m.state == Closed && m.unanswered == 0 && m.reprieve.until == 0 && !m.watching() &&
-		(m.slowRate == 0 || m.atMinimum().slowRate() < m.slowRate)
+	return m.reprieve.until == 0 && !m.watching() && (m.slowRate == 0 || m.atMinimum().slowRate() < m.slowRate)
 }
 
-func (m *classic) busy(now time.Time) bool { return m.stateAt(now) == Open || m.probing(now) > 0 }
+// The move to HalfOpen is made only when a probe is admitted.
+func (m *classic) probeWanted(now time.Time) bool { return !now.Before(m.probeAt) }
+
+func (m *classic) busy(now time.Time) bool {
+	return m.state == Open && !m.probeWanted(now) || len(m.slots) > 0
+}

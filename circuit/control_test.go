@@ -79,6 +79,38 @@ func TestForceClosedForATime(t *testing.T) {
 	})
 }
 
+func TestOnlyAForcedOpenCircuitHasARetryAfter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := circuit.New(circuit.WithAdaptive())
+		testkit.Matches(t, b.ForceClosedFor(time.Minute), nil)
+		testkit.Equal(t, "snapshot", b.Snapshot(), circuit.Snapshot{Forced: true})
+		testkit.Equal(t, "state", fmt.Sprint(b.Describe().State), "[forced=true consecutive_failures=0 forced_for=1m0s]")
+	})
+}
+
+func TestForcedForCountsDownATimedForce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := circuit.New()
+		testkit.Equal(t, "not forced", b.ForcedFor(), 0)
+		for _, force := range []func(time.Duration) error{b.ForceOpenFor, b.ForceClosedFor} {
+			testkit.Matches(t, force(time.Minute), nil)
+			time.Sleep(20 * time.Second)
+			testkit.Equal(t, "forced", b.ForcedFor(), 40*time.Second)
+			time.Sleep(time.Minute)
+			testkit.Equal(t, "afterwards", b.ForcedFor(), 0)
+		}
+		b.ForceOpen()
+		testkit.Equal(t, "with no end", b.ForcedFor(), 0)
+	})
+}
+
+func TestShadowFollowsReconfigure(t *testing.T) {
+	b := circuit.New(circuit.WithShadow())
+	testkit.Equal(t, "with the option", b.Shadow(), true)
+	testkit.Matches(t, b.Reconfigure(), nil)
+	testkit.Equal(t, "without it", b.Shadow(), false)
+}
+
 func TestBadControlsChangeNothing(t *testing.T) {
 	b := circuit.New(circuit.WithFailureThreshold(1))
 	for want, err := range map[string]error{

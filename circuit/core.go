@@ -3,9 +3,12 @@ package circuit
 import "time"
 
 const (
+	// So many calls in a row, cut off with no answer over so long, are a hang. With
+	// less, a burst of impatient callers opens the circuit. With more, it opens later.
 	noAnswersCalls = 20
 	noAnswersSpan  = 30 * time.Second
-	// troubleMemory is for how long Status reports trouble after the last sign of it.
+	// troubleMemory is for how long a failure is remembered if no other follows. It
+	// must outlast the usual waits, and keeps idle breakers in a keyed set as long.
 	troubleMemory = 5 * time.Minute
 )
 
@@ -15,6 +18,7 @@ type core struct {
 	random func() float64 // in [0, 1)
 
 	state       State
+	changes     []change // not yet announced
 	forced      bool
 	forcedUntil time.Time // zero if there is no end to it
 
@@ -23,9 +27,13 @@ type core struct {
 	period uint32
 	serial uint64 // the latest on a ticket
 
-	streak  int // failures in a row
-	window  window
-	pending pending
+	streak   int // failures in a row
+	window   window
+	failures history
+
+	pending    roster // calls that were admitted in trouble, and have not been counted
+	streams    roster // streams that have had an item, and have not been counted
+	lastFailed uint64 // the highest serial of a watched call that failed
 
 	unanswered int       // calls in a row that were cut off with no answer
 	silentFrom time.Time // when the first of them ended
@@ -35,31 +43,29 @@ type core struct {
 	troubledUntil time.Time // when Status stops reporting trouble
 }
 
-// move changes the state. Closing clears the counts.
-func (c *core) move(now time.Time, to State) change {
-	ch := change{from: c.state, to: to, rules: c.rules, streak: c.streak, window: c.window.total()}
+// move changes the state, and queues the announcement. Closing clears the counts.
+func (c *core) move(now time.Time, to State, why reason, wait time.Duration) {
 	if c.state == Closed {
 		c.openedAt = now
 	}
-	if c.state = to; to == Closed {
-		c.streak, ch.lasted = 0, now.Sub(c.openedAt)
-		c.window.reset()
+	if c.state != to || why.command() {
+		c.changes = append(c.changes, change{c.state, to, why, c.rules, c.streak, c.window.total(), wait, now.Sub(c.openedAt)})
 	}
-	return ch
+	if c.state = to; to == Closed {
+		c.streak, c.window = 0, newWindow(c.rules)
+	}
 }
 
 // open moves to Open, with the next probe after wait.
-func (c *core) open(now time.Time, why reason, wait time.Duration) change {
-	ch := c.move(now, Open)
-	ch.reason, ch.wait = why, wait
+func (c *core) open(now time.Time, why reason, wait time.Duration) {
+	c.move(now, Open, why, wait)
 	c.probeAt = now.Add(wait)
 	c.troubled(c.probeAt)
-	return ch
 }
 
 func (c *core) endPeriod() {
 	c.period++
-	c.unanswered, c.pending = 0, pending{}
+	c.unanswered, c.pending, c.streams = 0, nil, nil
 }
 
 func (c *core) troubled(at time.Time) { c.troubledUntil = at.Add(troubleMemory) }
@@ -67,17 +73,16 @@ func (c *core) troubled(at time.Time) { c.troubledUntil = at.Add(troubleMemory) 
 // issue returns a ticket with a serial of its own.
 func (c *core) issue(kind admission) ticket {
 	c.serial++
-	return ticket{c.period, kind, c.serial}
+	return ticket{period: c.period, kind: kind, serial: c.serial}
 }
 
-// letIn returns the ticket of a call that is admitted without limit, and lists
-// the call as pending if watch is set.
-func (c *core) letIn(now time.Time, watch bool) ticket {
-	if !watch || c.pending.full(now) {
-		return ticket{period: c.period}
+// watch admits a call, and lists it as pending if there is room.
+func (c *core) watch(now time.Time, kind admission) ticket {
+	if len(c.pending) >= maxListed {
+		return ticket{period: c.period, kind: kind}
 	}
-	t := c.issue(watched)
-	c.pending.add(now, t.serial)
+	t := c.issue(kind)
+	c.pending.add(now, t)
 	return t
 }
 
@@ -86,12 +91,20 @@ func (c *core) fail(now time.Time, t ticket) {
 	c.streak++
 	c.troubled(now)
 	if t.kind == watched {
-		c.pending.overtake(t.serial)
+		c.lastFailed = max(c.lastFailed, t.serial)
 	}
 }
 
-// silent reports whether so many calls have gone unanswered, for so long, that
-// the dependency is taken to be hung.
+// overtaken returns how many pending calls were admitted before one that has failed.
+// They speak for the dependency: errors are often quicker than answers, so when
+// traffic starts only errors come back. Calls that hang time out in order.
+func (c *core) overtaken(after uint64) int {
+	from, _ := c.pending.find(after + 1)
+	to, _ := c.pending.find(c.lastFailed)
+	return to - from
+}
+
+// silent reports whether the dependency is taken to be hung.
 func (c *core) silent(now time.Time) bool {
 	return c.unanswered >= noAnswersCalls && now.Sub(c.silentFrom) >= noAnswersSpan
 }
@@ -99,4 +112,10 @@ func (c *core) silent(now time.Time) bool {
 // jitter takes up to a fifth off d, so that replicas do not probe together.
 func (c *core) jitter(d time.Duration) time.Duration {
 	return d - time.Duration(c.random()*float64(d/5))
+}
+
+// unlist takes a call off the rosters, and reports whether it was still to be counted.
+func (c *core) unlist(t ticket) bool {
+	pending, streaming := c.pending.remove(t), c.streams.remove(t)
+	return streaming || pending && !t.stream
 }

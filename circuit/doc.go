@@ -25,19 +25,24 @@
 //
 // Either kind opens at once on a [resilience.TripNow].
 //
-// Errors are often quicker than answers, so they arrive first when traffic
-// starts. A call that is still running when a later call fails therefore counts
-// for the dependency, if it was admitted since the failures began. For a classic
-// breaker so does one admitted on recovery, or among more than 20 that start
-// together when the breaker is new or reset. A run of failures opens the circuit
-// only if it outnumbers such calls, and a failure rate waits for them if their
-// success would bring it under the threshold. At most 10,000 count, each for a
-// minute. Calls made one after another are not affected.
+// Errors are often quicker than answers, so they arrive first when traffic starts.
+// A run of failures therefore opens the circuit only if it outnumbers the calls that
+// were admitted since it began, and were overtaken by one that failed. A failure rate
+// waits for those calls, up to a minute, if their success would bring it under the
+// threshold. A classic breaker also counts calls admitted on recovery, or among more
+// than 20 that start together when it is new or reset. At most 10,000 count.
 //
 // Rejections, callers who leave, and attempts that a queue or an enclosing
 // timeout left too little time are [resilience.Inconclusive] and do not count.
 // They cannot hide a hung dependency for ever: the circuit opens once 20 calls in
 // a row, over at least 30s, have reached the function and been cut off.
+//
+// # Streams
+//
+// A stream that breaks is one failed call. It is a success when it ends well or its
+// reader stops it, or sooner, once it has run twice as long as any broken stream among
+// the last ten failures, within 250ms to a minute. If none of those was a broken stream,
+// its first item is enough. One such stream closes an open adaptive circuit.
 //
 // # Where to put it
 //

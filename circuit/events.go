@@ -3,6 +3,7 @@ package circuit
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/resilience/resilience"
 )
@@ -52,70 +53,102 @@ const (
 	EventTripped = "circuit.tripped"
 )
 
-var openedBecause = map[reason]string{
-	reasonFailures:    "failure threshold reached",
-	reasonFailureRate: "failure rate threshold reached",
-	reasonSlowCalls:   "slow call rate threshold reached",
-	reasonThrottled:   "told to back off",
-	reasonProbeFailed: "a probe failed",
-	reasonNoAnswers:   "calls keep ending without an answer",
-	reasonFailing:     "most calls are failing",
-	reasonRefusing:    "the dependency is turning most calls away",
+// A reason is why a circuit opened, or which command moved it.
+type reason struct{ name, text string }
+
+var (
+	reasonFailures    = reason{"failure_threshold", "failure threshold reached"}
+	reasonFailureRate = reason{"failure_rate", "failure rate threshold reached"}
+	reasonSlowCalls   = reason{"slow_calls", "slow call rate threshold reached"}
+	reasonThrottled   = reason{"throttled", "told to back off"}
+	reasonProbeFailed = reason{"probe_failed", "a probe failed"}
+	reasonNoAnswers   = reason{"no_answers", "calls keep ending without an answer"}
+	reasonFailing     = reason{"mostly_failing", "most calls are failing"}
+	reasonRefusing    = reason{"mostly_refusing", "the dependency is turning most calls away"}
+
+	reasonTripped = reason{name: "tripped"}
+	reasonForced  = reason{name: "forced"}
+	reasonManual  = reason{name: "manual"}  // Reset
+	reasonExpired = reason{name: "expired"} // the end of a timed force
+)
+
+// command reports whether a move is announced even if it leaves the state as it was.
+func (r reason) command() bool { return r == reasonForced || r == reasonManual || r == reasonExpired }
+
+// A change is a transition and its grounds.
+type change struct {
+	from, to State
+	reason   reason
+	rules    *rules
+	streak   int
+	window   tally
+	wait     time.Duration // until the next probe, or the end of a force
+	lasted   time.Duration // since it left Closed
 }
 
 // Announcer is how pipelines hear of the changes that no call of theirs caused.
 func (b *Breaker) Announcer() *resilience.Announcer { return &b.announcer }
 
-// emitChange tells a call's observers of c, and the callbacks even if those panic.
-func (b *Breaker) emitChange(ctx context.Context, next resilience.Next, c change, err error) {
-	if c.happened() {
-		defer b.reportChanges(c)
-		next.EmitTransition(ctx, b.changeEvent(c, err))
+// announce tells observers of the changes, and the callbacks even if those panic.
+// err is that of the call, if it has ended.
+func (b *Breaker) announce(by *call, changes []change, err error) {
+	if len(changes) > 0 {
+		defer b.reportChanges()
+	}
+	for _, c := range changes {
+		var rejected int64
+		if c.to == Closed {
+			rejected = b.rejected.Swap(0)
+		}
+		switch {
+		case c.reason.command() || c.reason == reasonTripped:
+			e := c.manualEvent()
+			e.Attrs = append(e.Attrs, slog.String("from", c.from.String()))
+			b.announcer.Announce(c.rules.markShadow(e))
+		case by == nil:
+			b.announcer.Announce(c.rules.markShadow(c.event(nil, rejected)))
+		default:
+			by.next.EmitTransition(by.ctx, c.rules.markShadow(c.event(err, rejected)))
+		}
 	}
 }
 
-// announceChange is emitChange for a change that came through Allow.
-func (b *Breaker) announceChange(c change) {
-	if c.happened() {
-		defer b.reportChanges(c)
-		b.announcer.Announce(b.changeEvent(c, nil))
-	}
+func event(level slog.Level, name, message string, attrs ...slog.Attr) resilience.Event {
+	return resilience.Event{Name: name, Level: level, Message: message, Attrs: attrs}
 }
 
-// announceManual reports a manual change, even one that left the state as it was.
-func (b *Breaker) announceManual(c change, e resilience.Event) {
-	defer b.reportChanges(c)
-	if c.to == Closed {
-		b.rejected.Store(0)
+func (c change) manualEvent() resilience.Event {
+	var length attrs
+	length.add(c.wait > 0, slog.Duration("duration", c.wait))
+	switch {
+	case c.reason == reasonTripped:
+		return event(slog.LevelWarn, EventTripped, "circuit tripped", slog.Duration("retry_after", c.wait))
+	case c.reason != reasonForced:
+		return event(slog.LevelInfo, EventReset, "circuit reset", slog.String("reason", c.reason.name))
+	case c.to == Open:
+		return event(slog.LevelWarn, EventForcedOpen, "circuit forced open", length...)
 	}
-	e.Attrs = append(e.Attrs, slog.String("from", c.from.String()))
-	b.announcer.Announce(c.rules.markShadow(e))
+	return event(slog.LevelWarn, EventForcedClosed, "circuit forced closed", length...)
 }
 
-func (b *Breaker) changeEvent(c change, err error) resilience.Event {
-	var e resilience.Event
-	switch c.to {
-	case Closed:
-		e = resilience.Event{Name: EventClosed, Level: slog.LevelInfo, Message: "circuit closed"}
-		if rejected := b.rejected.Swap(0); c.rules.adaptive {
-			e.Attrs = []slog.Attr{slog.Duration("lasted", c.lasted), slog.Int64("rejected", rejected)}
-		}
-	case HalfOpen:
-		e = resilience.Event{Name: EventHalfOpen, Level: slog.LevelInfo, Message: "circuit half-open: probing"}
-		if c.rules.adaptive {
-			e.Message = "circuit half-open: some calls succeed"
-		}
-	case Open:
-		e = resilience.Event{
-			Name: EventOpened, Level: slog.LevelWarn, Message: "circuit opened: " + openedBecause[c.reason],
-			Err: err, Attrs: c.grounds(),
-		}
+func (c change) event(err error, rejected int64) resilience.Event {
+	switch {
+	case c.to == Closed && c.rules.adaptive:
+		return event(slog.LevelInfo, EventClosed, "circuit closed", slog.Duration("lasted", c.lasted), slog.Int64("rejected", rejected))
+	case c.to == Closed:
+		return event(slog.LevelInfo, EventClosed, "circuit closed")
+	case c.to == HalfOpen && c.rules.adaptive:
+		return event(slog.LevelInfo, EventHalfOpen, "circuit half-open: some calls succeed")
+	case c.to == HalfOpen:
+		return event(slog.LevelInfo, EventHalfOpen, "circuit half-open: probing")
 	}
-	return c.rules.markShadow(e)
+	e := event(slog.LevelWarn, EventOpened, "circuit opened: "+c.reason.text, c.grounds()...)
+	e.Err = err
+	return e
 }
 
 func (c change) grounds() []slog.Attr {
-	r, attrs := c.rules, []slog.Attr{slog.String("reason", string(c.reason))}
+	r, attrs := c.rules, []slog.Attr{slog.String("reason", c.reason.name)}
 	switch {
 	case r.adaptive:
 		attrs = append(attrs, slog.Int("failures", c.streak))
@@ -140,10 +173,8 @@ func (c change) grounds() []slog.Attr {
 }
 
 func (b *Breaker) emitRejection(ctx context.Context, next resilience.Next, err *OpenError) {
-	e := resilience.Event{
-		Name: EventRejected, Level: slog.LevelWarn, Message: "circuit rejected a call", Err: err,
-		Attrs: []slog.Attr{slog.String("state", err.state.String())},
-	}
+	e := event(slog.LevelWarn, EventRejected, "circuit rejected a call", slog.String("state", err.state.String()))
+	e.Err = err
 	if wait, ok := err.RetryAfter(); ok {
 		e.Attrs = append(e.Attrs, slog.Duration("retry_after", wait))
 	}

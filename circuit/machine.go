@@ -1,38 +1,27 @@
 package circuit
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/resilience/resilience"
-)
-
-// A reason is why a circuit opened.
-type reason string
-
-const (
-	reasonFailures    reason = "failure_threshold"
-	reasonFailureRate reason = "failure_rate"
-	reasonSlowCalls   reason = "slow_calls"
-	reasonThrottled   reason = "throttled"
-	reasonProbeFailed reason = "probe_failed"
-	reasonNoAnswers   reason = "no_answers"
-	reasonFailing     reason = "mostly_failing"
-	reasonRefusing    reason = "mostly_refusing"
 )
 
 // A ticket identifies an admitted call when it reports.
 type ticket struct {
 	period uint32
 	kind   admission
-	serial uint64 // for a call that is on a roster
+	stream bool   // it was put on the roster of streams
+	slow   bool   // by WithSlowCalls; set at a call's end, or a stream's first item
+	serial uint64 // 0 unless it was put on a roster
 }
 
 // An admission is the terms on which a call was let in.
 type admission uint8
 
 const (
-	ordinary admission = iota // the machine keeps no record of the call
-	watched                   // it is listed as pending
+	ordinary admission = iota // all was well
+	watched                   // there were signs of trouble, but no limit on calls
 	paid                      // it spent an adaptive breaker's credit
 	probe                     // it was let in to test the dependency
 )
@@ -43,27 +32,21 @@ func (t ticket) rationed() bool { return t.kind == paid || t.kind == probe }
 // A report is how an admitted call ended.
 type report struct {
 	resilience.Verdict
-	slow       bool
-	notNow     bool // the dependency answered, but only to turn the call away
-	unanswered bool // it ran and was cut off, too soon to blame the dependency
+	took       time.Duration // 0 if it was not timed
+	stream     bool          // it had a first item
+	notNow     bool          // the dependency answered, but only to turn the call away
+	unanswered bool          // it ran and was cut off, too soon to blame the dependency
 }
 
-// A change is a transition and its grounds. If from equals to there was none.
-type change struct {
-	from, to State
-	rules    *rules
-	reason   reason
-	streak   int
-	window   tally
-	wait     time.Duration // until the next probe
-	lasted   time.Duration // from opening to closing
-}
+var succeeded = report{Verdict: resilience.Verdict{Outcome: resilience.Success}}
 
-func (c change) happened() bool { return c.from != c.to }
+func (r report) answered() bool {
+	return r.Outcome == resilience.Success || r.Outcome == resilience.Ignored
+}
 
 // A machine is the breaker without concurrency: it has no lock, timer or clock.
 // The time that its methods are given never goes back. It handles forcing,
-// TripNow and stale results itself, and leaves the other decisions to its mode.
+// TripNow, streams and stale results itself, and leaves the rest to its mode.
 type machine struct {
 	core
 	mode mode
@@ -72,23 +55,22 @@ type machine struct {
 // A mode is a set of rules for opening and closing: classic or adaptive. It is
 // not consulted while the circuit is forced.
 type mode interface {
-	// stateAt is the state that a call would find.
-	stateAt(now time.Time) State
+	// advance does what has fallen due. It comes before any other method.
+	advance(now time.Time)
+	// probeWanted reports whether an open circuit should read as half-open.
+	probeWanted(now time.Time) bool
 	// blocked reports whether a call would be rejected, and for how long that
 	// holds if nothing else happens.
 	blocked(now time.Time) (time.Duration, bool)
 	// admit lets in a call that is not blocked.
-	admit(now time.Time) (ticket, change)
+	admit(now time.Time) ticket
 	// record takes the report of a call from the present period.
-	record(now time.Time, t ticket, r report) change
+	record(now time.Time, t ticket, r report)
 	// hold opens the circuit, with no probe until wait is over.
-	hold(now time.Time, why reason, wait time.Duration) change
-	// restart forgets the calls in flight and, if the circuit is closed, all counts.
-	restart()
+	hold(now time.Time, why reason, wait time.Duration)
 	// watching reports whether a closed circuit lists the calls that it admits.
 	watching() bool
-	// calm reports whether quick successes, however many, would do nothing but
-	// add to the window. The shell then takes them without its lock.
+	// calm is the mode's part of the machine's.
 	calm() bool
 	// busy reports whether the mode is limiting calls.
 	busy(now time.Time) bool
@@ -96,12 +78,13 @@ type mode interface {
 
 func newMachine(r *rules, random func() float64) *machine {
 	m := &machine{core: core{rules: r, random: random, window: newWindow(r)}}
-	m.chooseMode(time.Time{})
+	m.restart(time.Time{})
 	return m
 }
 
-func (m *machine) chooseMode(now time.Time) {
-	if m.adaptive {
+// restart starts the mode afresh, and drops the calls in flight.
+func (m *machine) restart(now time.Time) {
+	if m.endPeriod(); m.adaptive {
 		m.mode = newAdaptive(&m.core, now)
 	} else {
 		m.mode = newClassic(&m.core)
@@ -116,62 +99,89 @@ func (m *machine) reconfigure(now time.Time, r *rules) {
 		m.window = newWindow(r)
 	}
 	if r.adaptive != old.adaptive {
-		m.endPeriod() // the new mode did not issue the tickets that are out
-		m.chooseMode(now)
-	} else if m.state == Closed && r.slowRate > 0 && old.slowRate == 0 {
-		m.endPeriod() // the calls in flight have no start time
+		m.restart(now)
 	}
 }
 
-// lapsed reports whether the circuit was forced for a time that is over. It
-// then reads as closed, until the next call or command resets it.
-func (m *machine) lapsed(now time.Time) bool {
-	return m.timed() && !now.Before(m.forcedUntil)
+// advance does what a timer would have done by now. It comes before any other method.
+func (m *machine) advance(now time.Time) {
+	if !m.forcedUntil.IsZero() && !now.Before(m.forcedUntil) {
+		m.command(now, Closed, reasonExpired, 0)
+	}
+	m.window.advance(now)
+	for m.streams.due(now, m.streamProof(now)) {
+		t := m.streams[0].ticket
+		m.unlist(t)
+		m.mode.record(now, t, succeeded)
+	}
+	if !m.forced {
+		m.mode.advance(now)
+	}
 }
-
-// timed reports whether the circuit is forced, but only for a time.
-func (m *machine) timed() bool { return !m.forcedUntil.IsZero() }
 
 // forcedFor returns how much longer the circuit is forced, or 0 if not for a time.
-func (m *machine) forcedFor(now time.Time) time.Duration {
-	if !m.timed() {
-		return 0
-	}
-	return max(m.forcedUntil.Sub(now), 0)
-}
+func (m *machine) forcedFor(now time.Time) time.Duration { return max(m.forcedUntil.Sub(now), 0) }
 
+// stateAt is the state that a call would find.
 func (m *machine) stateAt(now time.Time) State {
-	switch {
-	case m.lapsed(now):
-		return Closed
-	case m.forced:
-		return m.state
+	if m.state == Open && !m.forced && m.mode.probeWanted(now) {
+		return HalfOpen
 	}
-	return m.mode.stateAt(now)
+	return m.state
 }
 
 // blocked is the mode's, or else the force's. The wait is 0 if it has no end.
 func (m *machine) blocked(now time.Time) (time.Duration, bool) {
-	if m.forced {
-		return m.forcedFor(now), m.stateAt(now) == Open
+	switch {
+	case !m.forced:
+		return m.mode.blocked(now)
+	case m.state == Open:
+		return m.forcedFor(now), true
 	}
-	return m.mode.blocked(now)
+	return 0, false
 }
 
-func (m *machine) admit(now time.Time) (ticket, change) {
-	if m.forced {
-		return ticket{period: m.period}, change{}
+// rejection is the error of a call that is blocked for wait.
+func (m *machine) rejection(now time.Time, wait time.Duration) OpenError {
+	if m.stateAt(now) == HalfOpen && !m.adaptive {
+		wait = 0 // a probe's result, not the clock, will decide
+	}
+	return OpenError{state: m.stateAt(now), forced: m.forced, wait: wait}
+}
+
+func (m *machine) admit(now time.Time) ticket {
+	if m.forced || m.state == Closed && !m.mode.watching() {
+		return ticket{period: m.period}
 	}
 	return m.mode.admit(now)
 }
 
-func (m *machine) record(now time.Time, t ticket, r report) change {
-	if t.period != m.period || m.forced {
-		return change{}
+// started lists a stream that has had its first item, and returns its new ticket.
+func (m *machine) started(now time.Time, t ticket) ticket {
+	if t.period != m.period || m.forced || len(m.streams) >= maxListed {
+		return t
 	}
-	m.window.advance(now)
-	if t.kind == watched {
-		m.pending.remove(t.serial)
+	if _, pending := m.pending.find(t.serial); t.serial == 0 {
+		t.serial = m.issue(t.kind).serial
+	} else if m.adaptive && !pending {
+		return t // it was counted while it waited for that item
+	}
+	t.stream, m.unanswered = true, 0
+	m.streams.add(now, t)
+	m.advance(now)
+	return t
+}
+
+// record counts how a call ended. One that was counted while it ran earns nothing
+// more, but costs as usual if it failed after all.
+func (m *machine) record(now time.Time, t ticket, r report) {
+	if t.period != m.period || m.forced {
+		return
+	}
+	counted := !m.unlist(t) && (t.stream || m.adaptive && t.serial != 0)
+	if r.Outcome == resilience.Failure || r.notNow || r.unanswered && m.failures.raisedBy(r.took) {
+		m.failures.add(now, r.took, r.stream)
+		m.advance(now) // streams that have outlived this failure count before it
 	}
 	if r.Outcome != resilience.Inconclusive {
 		m.unanswered = 0
@@ -180,38 +190,36 @@ func (m *machine) record(now time.Time, t ticket, r report) change {
 			m.silentFrom = now
 		}
 	}
-	switch {
-	case r.Outcome == resilience.TripNow && r.After > 0:
-		return m.mode.hold(now, reasonThrottled, min(r.After, maxThrottle))
-	case r.Outcome == resilience.TripNow:
-		return m.mode.hold(now, reasonThrottled, m.throttleCooldown)
+	if counted && t.rationed() {
+		t.kind = watched // counting it settled what it owed for getting in
 	}
-	return m.mode.record(now, t, r)
+	switch {
+	case t.period != m.period, counted && r.answered() && !r.notNow:
+	case r.Outcome == resilience.TripNow:
+		m.mode.hold(now, reasonThrottled, cmp.Or(min(max(r.After, 0), maxThrottle), m.throttleCooldown))
+	default:
+		m.mode.record(now, t, r)
+	}
+	m.advance(now)
 }
+
+// calm reports whether quick successes, however many, would do nothing but add to
+// the window. The shell then takes them without its lock.
+func (m *machine) calm() bool { return m.state == Closed && m.unanswered == 0 && m.mode.calm() }
 
 // trip opens the circuit by hand, unless it is forced.
-func (m *machine) trip(now time.Time, wait time.Duration) change {
-	if m.forced {
-		return change{}
+func (m *machine) trip(now time.Time, wait time.Duration) {
+	if !m.forced {
+		m.mode.hold(now, reasonTripped, wait)
 	}
-	return m.mode.hold(now, "", wait)
 }
 
-// force moves to a state by hand, and keeps it there for d, or for ever if d is 0.
-func (m *machine) force(now time.Time, to State, d time.Duration) change {
-	c := m.start(now, to)
-	if m.forced = true; d > 0 {
+// command resets the circuit, or forces it: for d, or for ever if d is 0.
+func (m *machine) command(now time.Time, to State, why reason, d time.Duration) {
+	if m.forced, m.forcedUntil = why == reasonForced, (time.Time{}); d > 0 {
 		m.forcedUntil = now.Add(d)
 	}
-	return c
-}
-
-func (m *machine) reset(now time.Time) change { return m.start(now, Closed) }
-
-func (m *machine) start(now time.Time, in State) change {
-	m.forced, m.forcedUntil = false, time.Time{}
-	c := m.move(now, in)
-	m.endPeriod()
-	m.mode.restart()
-	return c
+	m.move(now, to, why, d)
+	m.failures = history{}
+	m.restart(now)
 }

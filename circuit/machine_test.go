@@ -3,6 +3,7 @@ package circuit
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,6 +14,16 @@ import (
 	"github.com/resilience/resilience/internal/testkit"
 )
 
+var reports = map[string]report{
+	"S": succeeded,
+	"F": {},
+	"I": {Verdict: resilience.Verdict{Outcome: resilience.Ignored}},
+	"R": {Verdict: resilience.Verdict{Outcome: resilience.Ignored}, notNow: true},
+	"T": {Verdict: resilience.Verdict{Outcome: resilience.TripNow}},
+	"N": {Verdict: resilience.Verdict{Outcome: resilience.Inconclusive}},
+	"L": {Verdict: resilience.Verdict{Outcome: resilience.Inconclusive}, unanswered: true},
+}
+
 // play runs a script on a machine. Its words are:
 //
 //	S F I T N    a call that ends in Success, Failure, Ignored, TripNow or Inconclusive
@@ -22,6 +33,7 @@ import (
 //	T:1m         TripNow with that After
 //	F*5          that word five times
 //	(a  a)S      admit call a; report it. (a*5 admits five, and a)S reports the oldest
+//	a~           the oldest a has its first item, and is a stream from then on
 //	+30s         time passes
 //	x  x:30s     a call is blocked, and for how long
 //	open! closed! reset! trip!    manual control, with a duration as in open!:1m
@@ -33,8 +45,20 @@ import (
 func play(t *testing.T, m *machine, script string, retuned ...Option) {
 	t.Helper()
 	var now time.Time
-	var last change
-	tickets := map[string][]ticket{}
+	var last []change // from the latest report or command
+	type flight struct {
+		ticket
+		since  time.Time
+		stream bool
+	}
+	flights := map[string][]flight{}
+	finish := func(f flight, word string, after time.Duration) {
+		r := reports[strings.ToUpper(word)]
+		r.After, r.took, r.stream, f.slow = after, now.Sub(f.since), f.stream, word != strings.ToUpper(word)
+		m.changes = nil
+		m.record(now, f.ticket, r)
+		last = m.changes
+	}
 	duration := func(s string) time.Duration {
 		d, err := time.ParseDuration(s)
 		if err != nil {
@@ -42,40 +66,34 @@ func play(t *testing.T, m *machine, script string, retuned ...Option) {
 		}
 		return d
 	}
-	reports := map[string]report{
-		"S": {Verdict: resilience.Verdict{Outcome: resilience.Success}},
-		"s": {Verdict: resilience.Verdict{Outcome: resilience.Success}, slow: true},
-		"F": {}, "f": {slow: true},
-		"I": {Verdict: resilience.Verdict{Outcome: resilience.Ignored}},
-		"R": {Verdict: resilience.Verdict{Outcome: resilience.Ignored}, notNow: true},
-		"T": {Verdict: resilience.Verdict{Outcome: resilience.TripNow}},
-		"N": {Verdict: resilience.Verdict{Outcome: resilience.Inconclusive}},
-		"L": {Verdict: resilience.Verdict{Outcome: resilience.Inconclusive}, unanswered: true},
-	}
 	for i, word := range strings.Fields(script) {
 		word, times, _ := strings.Cut(word, "*")
 		word, arg, _ := strings.Cut(word, ":")
 		n, _ := strconv.Atoi(times)
-		admit := func() ticket {
+		admit := func() flight {
 			if _, blocked := m.blocked(now); blocked {
 				t.Fatalf("word %d, %q: blocked", i, word)
 			}
-			ticket, _ := m.admit(now)
-			return ticket
+			return flight{ticket: m.admit(now), since: now}
 		}
 		for range max(n, 1) {
+			m.advance(now)
 			name, outcome, late := strings.Cut(word, ")")
 			switch {
 			case word[0] == '+':
 				now = now.Add(duration(word[1:]))
 			case word[0] == '(':
-				tickets[word[1:]] = append(tickets[word[1:]], admit())
+				flights[word[1:]] = append(flights[word[1:]], admit())
+			case strings.HasSuffix(word, "~"):
+				all := flights[strings.TrimSuffix(word, "~")]
+				f := &all[slices.IndexFunc(all, func(f flight) bool { return !f.stream })]
+				f.ticket, f.stream = m.started(now, f.ticket), true
 			case late:
-				last = m.record(now, tickets[name][0], reports[outcome])
-				tickets[name] = tickets[name][1:]
+				finish(flights[name][0], outcome, 0)
+				flights[name] = flights[name][1:]
 			case word == "same":
-				if last.happened() {
-					t.Fatalf("word %d: changed from %v to %v", i, last.from, last.to)
+				if len(last) > 0 {
+					t.Fatalf("word %d: changed from %v to %v", i, last[0].from, last[0].to)
 				}
 			case word == "credit":
 				if got := strconv.Itoa(m.mode.(*adaptive).credit); got != arg {
@@ -88,8 +106,8 @@ func play(t *testing.T, m *machine, script string, retuned ...Option) {
 			case word == "retune!":
 				m.reconfigure(now, newConfig(retuned).rules)
 			case word[0] == '=':
-				if got := m.stateAt(now).String(); got != word[1:] || arg != "" && string(last.reason) != arg {
-					t.Fatalf("word %d: %s (%s), want %s (%s)", i, got, last.reason, word[1:], arg)
+				if got := m.stateAt(now).String(); got != word[1:] || arg != "" && (len(last) != 1 || last[0].reason.name != arg) {
+					t.Fatalf("word %d: %s after %+v, want %s (%s)", i, got, last, word[1:], arg)
 				}
 			case word == "x":
 				if wait, blocked := m.blocked(now); !blocked || arg != "" && wait != duration(arg) {
@@ -97,18 +115,16 @@ func play(t *testing.T, m *machine, script string, retuned ...Option) {
 				}
 			case strings.HasSuffix(word, "!"):
 				d := duration(cmp.Or(arg, "0s"))
-				last = map[string]func() change{
-					"open!":   func() change { return m.force(now, Open, d) },
-					"closed!": func() change { return m.force(now, Closed, d) },
-					"reset!":  func() change { return m.reset(now) },
-					"trip!":   func() change { return m.trip(now, d) },
+				m.changes = nil
+				map[string]func(){
+					"open!":   func() { m.command(now, Open, reasonForced, d) },
+					"closed!": func() { m.command(now, Closed, reasonForced, d) },
+					"reset!":  func() { m.command(now, Closed, reasonManual, 0) },
+					"trip!":   func() { m.trip(now, d) },
 				}[word]()
+				last = m.changes
 			default:
-				r := reports[word]
-				if arg != "" {
-					r.After = duration(arg)
-				}
-				last = m.record(now, admit(), r)
+				finish(admit(), word, duration(cmp.Or(arg, "0s")))
 			}
 		}
 	}
@@ -193,6 +209,19 @@ func TestClassicMachine(t *testing.T) {
 		{"it waits again in later trouble", opts{half, WithCountWindow(4)}, "S*4 F (a*9 F a)S*9 F (b*9 F =closed"},
 		{"it waits on while the rate falls", opts{half, four}, "F (a*5 F*3 (b*9 F a)S a)N*4 F =closed (c*20 F b)N*9 F =open"},
 
+		{"a stream's first item closes it after quick failures", nil, "F*5 +30s (a a~ =closed"},
+		{"after broken streams it must outlive them twice over", opts{one}, "(a a~ +3s a)F +30s (b b~ +5.999s =half_open x +1ms =closed"},
+		{"by at least 250ms", opts{one}, "(a a~ a)F +30s (b b~ +249ms =half_open +1ms =closed"},
+		{"and at most a minute", opts{one}, "(a a~ +50s a)F +30s (b b~ +59s =half_open +1s =closed"},
+		{"or end well", opts{one}, "(a a~ +3s a)F +30s (b b~ b)S =closed"},
+		{"one that breaks is a failed probe", opts{one}, "(a a~ +3s a)F +30s (b b~ +3s b)F =open:probe_failed"},
+		{"one that is dropped frees its slot", opts{one}, "(a a~ +3s a)F +30s (b b~ x b)N (c"},
+		{"a stream counts once", opts{one, WithSuccessThreshold(2)}, "F +30s (a a~ a)S =half_open S =closed"},
+		{"running streams are samples when a failure comes", opts{half, four}, "(a*4 a~*4 +1s F*3 =closed F =open"},
+		{"unless it is a stream that they have not outlived", opts{WithFailureRate(1), four}, "(a*4 a~*4 +9s a)F*4 =open"},
+		{"a stream from before a reset is dropped", opts{one}, "(a (b b~ reset! a~ a)F b)F =closed"},
+		{"a first item ends the silence", nil, "L*19 +30s (a a~ L =closed"},
+
 		{"20 callers leave over 30s", nil, "L*18 +30s N L =closed L =open:no_answers x:30s"},
 		{"but not over less", nil, "+1h L +29.999s L*99 =closed"},
 		{"any answer ends the silence", nil, "L*19 +30s I L*30 =closed"},
@@ -219,7 +248,7 @@ func TestCalmMeansThatSuccessesChangeNothing(t *testing.T) {
 	} {
 		m := build(t, rates...)
 		play(t, m, script)
-		testkit.Equal(t, script, m.mode.calm(), want)
+		testkit.Equal(t, script, m.calm(), want)
 	}
 }
 
@@ -240,7 +269,6 @@ func TestReconfiguredMachine(t *testing.T) {
 		{"one of another length starts empty", opts{half, four}, opts{half, four, WithWindow(time.Hour)}, "F*3 retune! F*3 =closed F =open"},
 		{"as does one of another kind", opts{half, four}, opts{half, WithCountWindow(4)}, "F*3 retune! F*3 =closed F =open"},
 		{"a window is made when needed", nil, opts{half, four}, "retune! F*4 =open:failure_rate"},
-		{"calls that were not timed are not slow", nil, opts{WithSlowCalls(1, 1), WithMinimumCalls(1)}, "(a retune! a)s =closed s =open"},
 		{"a force stays", nil, adapt, "open!:1m retune! x:1m"},
 		{"open stays open in adaptive mode", nil, adapt, "(a F*5 retune! =open x:30s a)S x:30s +30s S*3 =closed"},
 		{"half-open too", nil, adapt, "F*5 +30s (a retune! =half_open a)S credit:0 S*3 =closed"},
@@ -258,7 +286,10 @@ func TestReconfiguredMachine(t *testing.T) {
 func TestPendingCallsAreBounded(t *testing.T) {
 	m := build(t, WithFailureThreshold(1_000_000))
 	play(t, m, "F (a*6000 F (a*6000")
-	testkit.Equal(t, "listed", m.pending.recent.len+m.pending.overtaken.len, maxPending)
+	testkit.Equal(t, "listed", len(m.pending), maxListed)
 	play(t, m, "+1m (a")
-	testkit.Equal(t, "a minute later", m.pending.recent.len+m.pending.overtaken.len, 1)
+	testkit.Equal(t, "a minute later", len(m.pending), 1)
+	m = build(t, WithFailureRate(1))
+	play(t, m, "S (b*10001 b~*10001")
+	testkit.Equal(t, "streams", len(m.streams), maxListed)
 }

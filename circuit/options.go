@@ -44,13 +44,11 @@ func (r *rules) sameWindow(old *rules) bool {
 
 type config struct {
 	*rules
-	onChange []func(from, to State)
-	clock    clock.Clock
-	problems check.Problems
-	tuned    []setting // the options given that only a classic breaker takes
+	onChange   []func(from, to State)
+	clock      clock.Clock
+	problems   check.Problems
+	ifAdaptive []func() // each notes an option that only a classic breaker takes
 }
-
-type setting struct{ option, value string }
 
 // An Option configures a [Breaker]. A nil Option does nothing.
 type Option func(*config)
@@ -65,8 +63,8 @@ func newConfig(opts []Option) config {
 	check.Apply(&c, opts)
 	if c.adaptive {
 		c.resetTimeout = cmp.Or(c.resetTimeout, 5*time.Second)
-		for _, s := range c.tuned {
-			check.Require(&c.problems, false, s.option, s.value, "left out with WithAdaptive, which decides that by itself")
+		for _, note := range c.ifAdaptive {
+			note()
 		}
 		return c
 	}
@@ -80,27 +78,21 @@ func newConfig(opts []Option) config {
 	return c
 }
 
-func (c *config) count(option string, n int) int {
-	check.Require(&c.problems, n >= 1, option, n, "at least 1")
-	return n
-}
-
-func (c *config) duration(option string, d time.Duration) time.Duration {
-	check.Require(&c.problems, d > 0, option, d, "above 0")
-	return d
-}
-
-func (c *config) rate(option string, rate float64) float64 {
-	check.Require(&c.problems, rate > 0 && rate <= 1, option, rate, "in (0, 1]")
-	return rate
-}
-
-// classicOnly makes an option that is an error beside WithAdaptive.
-func classicOnly[V any](option string, value V, apply Option) Option {
+// option makes an option with one argument, which must be as want says.
+func option[V any](name string, value V, ok bool, want string, apply Option) Option {
 	return func(c *config) {
-		c.tuned = append(c.tuned, setting{option, fmt.Sprint(value)})
+		check.Require(&c.problems, ok, name, value, want)
 		apply(c)
 	}
+}
+
+// classicOnly is option for one that is an error beside WithAdaptive.
+func classicOnly[V any](name string, value V, ok bool, want string, apply Option) Option {
+	return option(name, value, ok, want, func(c *config) {
+		const want = "left out with WithAdaptive, which decides that by itself"
+		c.ifAdaptive = append(c.ifAdaptive, func() { check.Require(&c.problems, false, name, value, want) })
+		apply(c)
+	})
 }
 
 // WithAdaptive makes a breaker that needs no tuning. It serves what a partly
@@ -113,6 +105,10 @@ func classicOnly[V any](option string, value V, apply Option) Option {
 // until about four calls in five fail. From when the credit runs out until it is
 // full again, a call must pay 1 to get in, which is refunded unless it fails.
 // Traffic so returns fivefold with each round trip.
+//
+// A call that is still running counts as a success once it has run for twice as long
+// as the longest of the last ten failures, and at least 250ms. So long calls return as
+// soon as short ones, but a hang among quick errors passes for a success until one times out.
 //
 // With no credit, one call goes through as a probe after an eighth of the time
 // since the last success or the opening: from 50ms (10ms while half-open) to 5s,
@@ -131,45 +127,45 @@ func WithAdaptive() Option { return func(c *config) { c.adaptive = true } }
 // WithFailureThreshold opens the circuit after n failures in a row. The default
 // is 5, and n must be at least 1.
 func WithFailureThreshold(n int) Option {
-	return classicOnly("WithFailureThreshold", n, func(c *config) { c.failureThreshold = c.count("WithFailureThreshold", n) })
+	return classicOnly("WithFailureThreshold", n, n >= 1, "at least 1", func(c *config) { c.failureThreshold = n })
 }
 
 // WithFailureRate opens the circuit when at least this share of the calls in the
 // window have failed, and the failure threshold is then ignored. The rate must
 // be in (0, 1].
 func WithFailureRate(rate float64) Option {
-	return classicOnly("WithFailureRate", rate, func(c *config) { c.failureRate = c.rate("WithFailureRate", rate) })
+	return classicOnly("WithFailureRate", rate, rate > 0 && rate <= 1, "in (0, 1]", func(c *config) { c.failureRate = rate })
 }
 
 // WithWindow measures rates over the last d, which rolls on in ten steps. The
-// default is 30s, and d must be above 0.
+// default is 30s, and d must be above 0. It does nothing without a rate, from
+// [WithFailureRate] or [WithSlowCalls].
 func WithWindow(d time.Duration) Option {
-	return classicOnly("WithWindow", d, func(c *config) { c.window = c.duration("WithWindow", d) })
+	return classicOnly("WithWindow", d, d > 0, "above 0", func(c *config) { c.window = d })
 }
 
 // WithCountWindow measures rates over the last n calls instead of over time. It
-// takes a byte for each. n must be from the minimum calls to 1,000,000.
+// takes a byte for each. n must be from the minimum calls to 1,000,000. Like
+// [WithWindow], it does nothing without a rate.
 func WithCountWindow(n int) Option {
-	return classicOnly("WithCountWindow", n, func(c *config) {
-		check.Require(&c.problems, n >= 1 && n <= maxCountWindow, "WithCountWindow", n, "from 1 to 1000000")
-		c.countWindow = n
-	})
+	return classicOnly("WithCountWindow", n, n >= 1 && n <= maxCountWindow, "from 1 to 1000000", func(c *config) { c.countWindow = n })
 }
 
 // WithMinimumCalls sets how many calls the window must hold before a rate can
 // open the circuit. The default is 20, or the count window if that is smaller,
-// and n must be at least 1.
+// and n must be at least 1. It does nothing without [WithFailureRate] or [WithSlowCalls].
 func WithMinimumCalls(n int) Option {
-	return classicOnly("WithMinimumCalls", n, func(c *config) { c.minimumCalls = c.count("WithMinimumCalls", n) })
+	return classicOnly("WithMinimumCalls", n, n >= 1, "at least 1", func(c *config) { c.minimumCalls = n })
 }
 
 // WithSlowCalls also opens the circuit when at least rate of the calls in the
 // window took longer than slowerThan, whether or not they failed. A call's time
-// includes the policies further in, such as a retry's sleeps. slowerThan must
-// be above 0, and rate in (0, 1].
+// includes the policies further in, such as a retry's sleeps. A stream's ends at its
+// first item. slowerThan must be above 0, and rate in (0, 1].
 func WithSlowCalls(slowerThan time.Duration, rate float64) Option {
-	return classicOnly("WithSlowCalls", slowerThan, func(c *config) {
-		c.slowerThan, c.slowRate = c.duration("WithSlowCalls", slowerThan), c.rate("WithSlowCalls rate", rate)
+	return classicOnly("WithSlowCalls", slowerThan, slowerThan > 0, "above 0", func(c *config) {
+		check.Require(&c.problems, rate > 0 && rate <= 1, "WithSlowCalls rate", rate, "in (0, 1]")
+		c.slowerThan, c.slowRate = slowerThan, rate
 	})
 }
 
@@ -179,33 +175,33 @@ func WithSlowCalls(slowerThan time.Duration, rate float64) Option {
 //
 // With [WithAdaptive] it is the longest wait between probes, by default 5s.
 func WithResetTimeout(d time.Duration) Option {
-	return func(c *config) { c.resetTimeout = c.duration("WithResetTimeout", d) }
+	return option("WithResetTimeout", d, d > 0, "above 0", func(c *config) { c.resetTimeout = d })
 }
 
 // WithResetBackoff doubles the wait after each failed probe, up to limit, and
 // takes up to a fifth off at random so that replicas do not probe together.
 // limit must be at least the reset timeout.
 func WithResetBackoff(limit time.Duration) Option {
-	return classicOnly("WithResetBackoff", limit, func(c *config) { c.resetLimit = c.duration("WithResetBackoff", limit) })
+	return classicOnly("WithResetBackoff", limit, limit > 0, "above 0", func(c *config) { c.resetLimit = limit })
 }
 
 // WithThrottleCooldown sets how long the circuit stays open after a
 // [resilience.TripNow]. If the verdict has an After, that is used instead, up to
 // 30m. The default is 2m, and d must be above 0.
 func WithThrottleCooldown(d time.Duration) Option {
-	return func(c *config) { c.throttleCooldown = c.duration("WithThrottleCooldown", d) }
+	return option("WithThrottleCooldown", d, d > 0, "above 0", func(c *config) { c.throttleCooldown = d })
 }
 
 // WithHalfOpenProbes sets how many probes may run at a time. The default is 1,
 // and n must be at least 1.
 func WithHalfOpenProbes(n int) Option {
-	return classicOnly("WithHalfOpenProbes", n, func(c *config) { c.probes = c.count("WithHalfOpenProbes", n) })
+	return classicOnly("WithHalfOpenProbes", n, n >= 1, "at least 1", func(c *config) { c.probes = n })
 }
 
 // WithSuccessThreshold sets how many probes must succeed to close the circuit.
 // The default is the number of probes, and n must be at least 1.
 func WithSuccessThreshold(n int) Option {
-	return classicOnly("WithSuccessThreshold", n, func(c *config) { c.successThreshold = c.count("WithSuccessThreshold", n) })
+	return classicOnly("WithSuccessThreshold", n, n >= 1, "at least 1", func(c *config) { c.successThreshold = n })
 }
 
 // WithShadow makes the breaker decide and report as usual but reject nothing,

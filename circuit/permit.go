@@ -13,59 +13,44 @@ type Permit struct {
 	breaker *Breaker // nil once done
 	ticket  ticket
 	start   time.Duration
+	timed   bool // a healthy classic breaker spares itself reading the clock
+}
+
+func (b *Breaker) permit(t ticket) Permit {
+	if r := b.rules.Load(); r.adaptive || r.slowRate > 0 {
+		return Permit{b, t, b.elapsed(), true}
+	}
+	return Permit{breaker: b, ticket: t}
 }
 
 // Allow admits work that is not one function, such as a message that is sent
 // here and acknowledged elsewhere. Report how it went with [Permit.Done]. A
 // rejection is an [*OpenError], and its Permit does nothing.
 func (b *Breaker) Allow() (Permit, error) {
-	if g := gate(b.gate.Load()); g&(gateAdmits|gateTimed) == gateAdmits {
-		return Permit{breaker: b, ticket: ticket{period: g.period()}}, nil
+	if g := gate(b.gate.Load()); g&gateAdmits != 0 {
+		return b.permit(ticket{period: g.period()}), nil
 	}
-	return b.allow()
-}
-
-func (b *Breaker) allow() (Permit, error) {
 	if b.err != nil {
 		return Permit{}, b.err
 	}
-	if g := gate(b.gate.Load()); g&gateAdmits != 0 {
-		return b.permit(ticket{period: g.period()}, true), nil
-	}
-	var p Permit
-	var c change
-	err := b.refused()
-	if err == nil {
-		p, c, err = b.admit()
-	}
-	if err != nil && !b.rules.Load().shadow {
+	p, err := b.admit(nil)
+	if err != nil && !b.Shadow() {
 		return p, err
 	}
-	p.freeOnPanic(func() { b.announceChange(c) })
 	return p, nil
 }
 
 // Done reports the outcome of the work. A second call does nothing, so one can
 // be deferred to cover the early returns.
+//
+// Done(resilience.VerdictOf(err)) counts a cancellation as a failure, since an error
+// alone does not say who gave up. If your caller left, report [resilience.Inconclusive].
 func (p *Permit) Done(v resilience.Verdict) {
 	b := p.breaker
-	p.breaker = nil
-	if b != nil && !b.ignores(v) {
-		b.done(*p, v)
+	if p.breaker = nil; b != nil && !b.ignores(*p, v) {
+		b.record(nil, *p, resilience.Result{Err: errReported}.WithVerdict(v), false)
 	}
 }
 
 // errReported stands for the error behind a verdict that Done was given.
 var errReported = errors.New("circuit: reported through a permit")
-
-func (b *Breaker) done(p Permit, v resilience.Verdict) {
-	r := resilience.Result{Err: errReported}.WithVerdict(v)
-	b.announceChange(b.record(p, report{Verdict: v, notNow: r.Kind() == resilience.KindThrottled, slow: b.slow(p)}))
-}
-
-// freeOnPanic runs a user's callbacks, and gives up p if they do not return.
-func (p Permit) freeOnPanic(callbacks func()) {
-	defer p.Done(resilience.Verdict{Outcome: resilience.Inconclusive})
-	callbacks()
-	p.breaker = nil
-}

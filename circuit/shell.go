@@ -2,7 +2,6 @@ package circuit
 
 import (
 	"container/list"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +18,6 @@ type gate uint64
 const (
 	gateClosed   gate = 1 << iota // the state is Closed
 	gateAdmits                    // a call is admitted without the lock
-	gateTimed                     // a call needs a start time
 	gateIdle                      // a success changes nothing
 	gateCounting                  // a quick success only adds to the gate's count
 	gateBucketed                  // that count is for the shell's bucket only
@@ -31,13 +29,6 @@ const (
 
 func (g gate) period() uint32 { return uint32(g >> periodShift) }
 
-// A span is a stretch of time since a shell's epoch, read without the lock.
-type span struct{ from, until atomic.Int64 }
-
-func (s *span) contains(now time.Duration) bool {
-	return now < time.Duration(s.until.Load()) && now >= time.Duration(s.from.Load())
-}
-
 // A refusal is a rejection that later calls can share, which spares them the
 // lock and an allocation. Its RetryAfter is at most refusalLife too long.
 type refusal struct {
@@ -45,14 +36,14 @@ type refusal struct {
 	from, until time.Duration // since the shell's epoch
 }
 
-const refusalLife = time.Millisecond
+const refusalLife = time.Millisecond // the precision that RetryAfter promises
 
 // A shell makes the machine safe for concurrent use.
 type shell struct {
-	gate    atomic.Uint64
-	bucket  span                    // the current one of a time window
-	refusal atomic.Pointer[refusal] // nil if the machine may have changed since
-	rules   atomic.Pointer[rules]   // the machine's
+	gate                    atomic.Uint64
+	refusal                 atomic.Pointer[refusal] // nil if the machine may have changed since
+	rules                   atomic.Pointer[rules]   // the machine's
+	bucketFrom, bucketUntil atomic.Int64            // a time window's current bucket, since the epoch
 
 	clock     clock.Clock
 	onChange  []func(from, to State)
@@ -68,15 +59,6 @@ type shell struct {
 	reporting  bool
 }
 
-func (s *shell) init(c config) {
-	s.clock, s.onChange = c.clock, c.onChange
-	s.epoch, s.realClock = s.clock.Now(), s.clock == clock.System()
-	s.machine = newMachine(c.rules, rand.Float64)
-	s.rules.Store(c.rules)
-	s.lock()
-	s.unlock(change{})
-}
-
 // elapsed is a cheap reading of the clock: time.Since skips the wall clock. It
 // may be negative, and is only compared with others.
 func (s *shell) elapsed() time.Duration {
@@ -89,15 +71,17 @@ func (s *shell) elapsed() time.Duration {
 // sinceEpoch converts the machine's time to that of elapsed. The lock is held.
 func (s *shell) sinceEpoch(t time.Time) time.Duration { return s.time.Clock(t).Sub(s.epoch) }
 
-// countSuccess takes a quick success without the lock, if it can.
+// countSuccess takes an unlisted call's quick success without the lock, if it can.
 func (s *shell) countSuccess(t ticket) bool {
-	if t.kind != ordinary || gate(s.gate.Load())&gateBucketed != 0 && !s.bucket.contains(s.elapsed()) {
-		return false
+	if gate(s.gate.Load())&gateBucketed != 0 {
+		if now := int64(s.elapsed()); now >= s.bucketUntil.Load() || now < s.bucketFrom.Load() {
+			return false
+		}
 	}
 	for {
 		g := gate(s.gate.Load())
 		if g&gateCounting == 0 || g.period() != t.period || g&countMask == countMask {
-			return false
+			return g&gateIdle != 0
 		}
 		if s.gate.CompareAndSwap(uint64(g), uint64(g+1<<countShift)) {
 			return true
@@ -118,11 +102,7 @@ func (s *shell) refused() *OpenError {
 // refuse returns the error for a call that is blocked for wait, or for ever if
 // wait is 0. The lock is held.
 func (s *shell) refuse(now time.Time, wait time.Duration) *OpenError {
-	m := s.machine
-	r := &refusal{err: OpenError{state: m.stateAt(now), forced: m.forced, wait: wait}, from: s.sinceEpoch(now)}
-	if r.err.state == HalfOpen && !m.adaptive {
-		r.err.wait = 0 // a probe's result, not the clock, will decide
-	}
+	r := &refusal{err: s.machine.rejection(now, wait), from: s.sinceEpoch(now)}
 	if r.until = r.from + refusalLife; wait > 0 {
 		r.until = r.from + min(wait, refusalLife)
 	}
@@ -141,39 +121,49 @@ func (s *shell) lock() time.Time {
 	g := gate(s.gate.And(^uint64(gateIdle | gateCounting | countMask)))
 	s.machine.window.add(0, int(g&countMask>>countShift))
 	now := s.time.Advance(reading)
-	s.machine.window.advance(now)
+	s.machine.advance(now)
 	return now
 }
 
-// unlock publishes the machine's state, and queues c for reportChanges.
-func (s *shell) unlock(c change) {
+// unlock publishes the machine's state. Its changes stay queued, so that methods
+// which only read never run users' callbacks.
+func (s *shell) unlock() {
 	if w, ok := s.machine.window.(*timeWindow); ok {
 		from, until := w.Span()
-		s.bucket.from.Store(int64(s.sinceEpoch(from)))
-		s.bucket.until.Store(int64(s.sinceEpoch(until)))
+		s.bucketFrom.Store(int64(s.sinceEpoch(from)))
+		s.bucketUntil.Store(int64(s.sinceEpoch(until)))
 	}
 	s.gate.Store(uint64(s.summary()))
-	if c.happened() && len(s.onChange) > 0 {
-		s.unreported = append(s.unreported, c)
-	}
 	s.mu.Unlock()
+}
+
+// commit is unlock for a step that may let waiters go. It returns the changes of
+// state, which the caller must announce.
+func (s *shell) commit() []change {
+	defer s.unlock()
+	changes := s.machine.changes
+	s.machine.changes = nil
+	for _, c := range changes {
+		if c.from != c.to {
+			s.unreported = append(s.unreported, c)
+		}
+	}
+	s.wake()
+	return changes
 }
 
 func (s *shell) summary() gate {
 	m := s.machine
 	g := gate(m.period) << periodShift
-	if m.slowRate > 0 {
-		g |= gateTimed
-	}
 	if m.state != Closed || s.err != nil {
 		return g
 	}
 	g |= gateClosed
-	// Only a call that takes the lock can notice that a force has lapsed.
-	if !m.timed() && (m.forced || !m.mode.watching()) {
+	// Only a call that takes the lock can end a timed force, or announce a change.
+	if m.forcedUntil.IsZero() && len(m.changes) == 0 && (m.forced || !m.mode.watching()) {
 		g |= gateAdmits
 	}
-	switch calm := m.mode.calm(); {
+	switch calm := m.calm(); {
 	case m.forced, calm && !m.sampled():
 		g |= gateIdle
 	case calm && m.countWindow > 0:
@@ -184,40 +174,24 @@ func (s *shell) summary() gate {
 	return g
 }
 
-// reportChanges runs the callbacks after c. If a goroutine is already running
-// them, which may be this one inside a callback, that one reports c too.
-func (s *shell) reportChanges(c change) {
-	if !c.happened() || len(s.onChange) == 0 {
+// reportChanges runs the callbacks. If a goroutine is already running them, which
+// may be this one inside a callback, that one reports the new changes too.
+func (s *shell) reportChanges() {
+	s.mu.Lock()
+	if s.reporting || len(s.unreported) == 0 {
+		s.mu.Unlock()
 		return
 	}
-	s.mu.Lock()
-	busy := s.reporting
-	s.reporting = true
+	c := s.unreported[0]
+	s.unreported, s.reporting = s.unreported[1:], true
 	s.mu.Unlock()
-	if !busy {
-		s.drain()
-	}
-}
-
-func (s *shell) drain() {
-	drained := false
-	defer func() {
-		if !drained {
-			s.drain() // a callback panicked; the changes behind it are still due
-		}
-	}()
-	for {
+	defer func() { // even if a callback panics, the changes behind it are due
 		s.mu.Lock()
-		if len(s.unreported) == 0 {
-			s.unreported, s.reporting, drained = nil, false, true
-			s.mu.Unlock()
-			return
-		}
-		c := s.unreported[0]
-		s.unreported = s.unreported[1:]
+		s.reporting = false
 		s.mu.Unlock()
-		for _, fn := range s.onChange {
-			fn(c.from, c.to)
-		}
+		s.reportChanges()
+	}()
+	for _, fn := range s.onChange {
+		fn(c.from, c.to)
 	}
 }

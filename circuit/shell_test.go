@@ -1,6 +1,8 @@
 package circuit
 
 import (
+	"context"
+	"iter"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +20,10 @@ func TestChangesDoNotPileUp(t *testing.T) {
 	}
 }
 
+func oneItem(context.Context) iter.Seq2[int, error] {
+	return func(yield func(int, error) bool) { yield(1, nil) }
+}
+
 // It would deadlock if it did.
 func TestHealthyBreakerAndRepeatedRejectionsTakeNoLock(t *testing.T) {
 	for _, opt := range []Option{nil, WithAdaptive()} {
@@ -27,6 +33,9 @@ func TestHealthyBreakerAndRepeatedRejectionsTakeNoLock(t *testing.T) {
 				b.mu.Lock()
 				defer b.mu.Unlock()
 				testkit.Matches(t, resilience.Do(t.Context(), testkit.Succeed, b), want)
+				for _, err := range resilience.Stream(t.Context(), oneItem, b) {
+					testkit.Matches(t, err, want)
+				}
 				p, err := b.Allow()
 				testkit.Matches(t, err, want)
 				p.Done(resilience.Verdict{Outcome: resilience.Success})

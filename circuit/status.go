@@ -50,21 +50,18 @@ func (b *Breaker) Shadow() bool { return b.rules.Load().shadow }
 // is no such force.
 func (b *Breaker) ForcedFor() time.Duration {
 	now := b.lock()
-	defer b.unlock(change{})
-	return max(b.machine.forcedFor(now), 0)
+	defer b.unlock()
+	return b.machine.forcedFor(now)
 }
 
 // Snapshot returns the state and counts, for a health page. It changes nothing.
 func (b *Breaker) Snapshot() Snapshot {
 	now := b.lock()
-	defer b.unlock(change{})
+	defer b.unlock()
 	return b.machine.snapshot(now)
 }
 
 func (m *machine) snapshot(now time.Time) Snapshot {
-	if m.lapsed(now) {
-		return Snapshot{}
-	}
 	t := m.window.total()
 	s := Snapshot{
 		State: m.stateAt(now), Forced: m.forced, ConsecutiveFailures: m.streak,
@@ -72,12 +69,10 @@ func (m *machine) snapshot(now time.Time) Snapshot {
 		FailureRate: t.failureRate(), SlowCallRate: t.slowRate(),
 	}
 	if wait, blocked := m.blocked(now); blocked {
-		s.RetryAfter = wait
+		s.RetryAfter = m.rejection(now, wait).wait
 	}
 	if c, ok := m.mode.(*classic); ok {
-		if s.Probes, s.ProbeSuccesses = c.probing(now), c.successes; s.State == HalfOpen {
-			s.RetryAfter = 0 // a probe's result, not the clock, will decide
-		}
+		s.Probes, s.ProbeSuccesses = len(c.slots), c.successes
 	}
 	return s
 }
@@ -88,7 +83,7 @@ func (m *machine) snapshot(now time.Time) Snapshot {
 // end of the wait that followed.
 func (b *Breaker) Status() resilience.Status {
 	now := b.lock()
-	defer b.unlock(change{})
+	defer b.unlock()
 	m := b.machine
 	s := m.snapshot(now)
 	busy := s.Forced || !m.forced && m.mode.busy(now)
@@ -111,7 +106,7 @@ func (b *Breaker) Gauges() []resilience.Gauge {
 // forced_for, retry_after, credit, calls, failure_rate and slow_call_rate.
 func (b *Breaker) Describe() resilience.Description {
 	now := b.lock()
-	defer b.unlock(change{})
+	defer b.unlock()
 	m := b.machine
 	s := m.snapshot(now)
 	state := attrs{slog.Bool("forced", s.Forced), slog.Int("consecutive_failures", s.ConsecutiveFailures)}

@@ -2,7 +2,12 @@ package circuit_test
 
 import (
 	"context"
+	"errors"
 	"iter"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,6 +46,137 @@ func TestStreamsThatBreakMidwayOpenTheCircuit(t *testing.T) {
 			_ = read(t.Context(), time.Second, errBoom, b)
 		}
 		testkit.Matches(t, read(t.Context(), 0, nil, b), circuit.ErrOpen)
+	})
+}
+
+// traffic calls fn on a goroutine of its own ten times a second for d, and then
+// cancels those that still run. It returns how many were rejected.
+func traffic(t *testing.T, d time.Duration, fn func(ctx context.Context, i int) error) int64 {
+	ctx, cancel := context.WithCancel(t.Context())
+	var rejected atomic.Int64
+	var wg sync.WaitGroup
+	for i := range int(d / (100 * time.Millisecond)) {
+		wg.Go(func() {
+			if errors.Is(fn(ctx, i), circuit.ErrOpen) {
+				rejected.Add(1)
+			}
+		})
+		time.Sleep(100 * time.Millisecond)
+	}
+	cancel()
+	wg.Wait()
+	return rejected.Load()
+}
+
+func TestStreamsThatKeepBreakingDoNotRegainTrafficByStarting(t *testing.T) {
+	for name, spread := range map[string]time.Duration{"at the same point": 1, "at any point": 5 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			bothModes(t, func(t *testing.T, b *circuit.Breaker) {
+				rejected := traffic(t, 2*time.Minute, func(ctx context.Context, i int) error {
+					return read(ctx, 5*time.Second-time.Duration(rand.New(rand.NewPCG(uint64(i), 0)).Int64N(int64(spread))), errBoom, b)
+				})
+				if rejected < 960 {
+					t.Errorf("it rejected %d streams of 1200, want four in five", rejected)
+				}
+			})
+		})
+	}
+}
+
+func TestEndlessStreamClosesTheCircuit(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fail  func(context.Context, *circuit.Breaker) error
+		after time.Duration
+	}{
+		"after refusals":       {func(ctx context.Context, b *circuit.Breaker) error { return resilience.Do(ctx, testkit.Fail, b) }, 0},
+		"after broken streams": {func(ctx context.Context, b *circuit.Breaker) error { return read(ctx, 4*time.Second, errBoom, b) }, 8 * time.Second},
+		"after broken watches": {func(ctx context.Context, b *circuit.Breaker) error { return read(ctx, time.Hour, errBoom, b) }, time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bothModes(t, func(t *testing.T, b *circuit.Breaker) {
+				var rec testkit.Recorder
+				var wg sync.WaitGroup
+				p := rec.Around(b)
+				for range 10 {
+					wg.Go(func() { _ = tc.fail(t.Context(), b) })
+				}
+				wg.Wait()
+				testkit.Matches(t, b.Wait(t.Context()), nil)
+				go read(t.Context(), 24*time.Hour, nil, p) //nolint:errcheck // the test's end stops it
+				if tc.after > 0 {
+					time.Sleep(tc.after - 1)
+					testkit.Equal(t, "closed too soon", b.State() == circuit.Closed, false)
+					time.Sleep(1)
+				}
+				synctest.Wait()
+				testkit.Equal(t, "snapshot", b.Snapshot(), circuit.Snapshot{})
+				testkit.Matches(t, resilience.Do(t.Context(), testkit.Succeed, p), nil)
+				testkit.Equal(t, "events", rec.Names(), []string{circuit.EventHalfOpen, circuit.EventClosed})
+			})
+		})
+	}
+}
+
+func TestWaitEndsWhenAStreamHasProvedItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := circuit.New(circuit.WithFailureThreshold(1))
+		_ = read(t.Context(), time.Second, errBoom, b)
+		time.Sleep(30 * time.Second)
+		go read(t.Context(), time.Hour, nil, b) //nolint:errcheck // the test's end stops it
+		synctest.Wait()
+		start := time.Now()
+		testkit.Matches(t, b.Wait(t.Context()), nil)
+		testkit.Equal(t, "waited", time.Since(start), 2*time.Second)
+	})
+}
+
+func TestReaderWhoStopsAProbeAfterAnItemVouchesForIt(t *testing.T) {
+	bothModes(t, func(t *testing.T, b *circuit.Breaker) {
+		for b.State() == circuit.Closed {
+			_ = read(t.Context(), 10*time.Second, errBoom, b)
+		}
+		testkit.Matches(t, b.Wait(t.Context()), nil)
+		for range resilience.Stream(t.Context(), func(context.Context) iter.Seq2[int, error] { return slices.All([]error{nil, errBoom}) }, b) {
+			break
+		}
+		testkit.Equal(t, "snapshot", b.Snapshot(), circuit.Snapshot{})
+	})
+}
+
+func TestQuickFailuresAmongLongStreamsOpenNothing(t *testing.T) {
+	for name, opts := range map[string][]circuit.Option{
+		"in a row":       nil,
+		"a time window":  {circuit.WithFailureRate(0.3)},
+		"a count window": {circuit.WithFailureRate(0.3), circuit.WithCountWindow(20)},
+		"adaptive":       {circuit.WithAdaptive()},
+	} {
+		for _, oneBreaks := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				b := circuit.New(opts...)
+				testkit.Equal(t, "rejected with "+name, traffic(t, time.Minute, func(ctx context.Context, i int) error {
+					switch {
+					case i%10 < 2:
+						return resilience.Do(ctx, testkit.Fail, b)
+					case i == 15 && oneBreaks:
+						return read(ctx, 20*time.Second, errBoom, b)
+					}
+					return read(ctx, time.Hour, nil, b)
+				}), 0)
+			})
+		}
+	}
+}
+
+// Streams stall at one provider, and a failover moves new ones soon after the first breaks.
+func TestOldStreamsThatBreakDoNotShutOutNewOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := circuit.New(circuit.WithAdaptive())
+		testkit.Equal(t, "rejected", traffic(t, time.Minute, func(ctx context.Context, i int) error {
+			if i < 55 {
+				return read(ctx, 5*time.Second, errBoom, b)
+			}
+			return read(ctx, time.Hour, nil, b)
+		}), 0)
 	})
 }
 

@@ -39,7 +39,10 @@ func (b *Breaker) pause(ctx context.Context, place *list.Element) bool {
 	blocked = blocked && !b.machine.shadow
 	first := place == b.waiters.Front()
 	place.Value = cancel
-	b.unlock(change{})
+	if len(b.machine.pending)+len(b.machine.streams) > 0 {
+		wait = min(wait, minProof) // a call in flight may count as a success by then
+	}
+	b.unlock()
 	switch {
 	case !blocked:
 	case wait == 0:
@@ -47,7 +50,7 @@ func (b *Breaker) pause(ctx context.Context, place *list.Element) bool {
 	case first:
 		_ = b.clock.Sleep(ctx, wait) // cut short or not, Wait looks again
 	default:
-		_ = b.clock.Sleep(ctx, max(wait, time.Second)) // probes can be 10ms apart
+		_ = b.clock.Sleep(ctx, max(wait, time.Second)) // the one ahead wakes it; this is only a backstop
 	}
 	return blocked
 }

@@ -37,32 +37,22 @@ type window interface {
 	// add records n samples at the time of the last advance.
 	add(s sample, n int)
 	total() tally
-	reset()
 }
 
 func newWindow(r *rules) window {
 	switch {
 	case !r.sampled():
-		return noWindow{}
+		return &countWindow{} // which holds nothing
 	case r.countWindow > 0:
 		return &countWindow{size: r.countWindow}
-	default:
-		return &timeWindow{rolling.New[tally](r.window)}
 	}
+	return &timeWindow{rolling.New[tally](r.window)}
 }
-
-type noWindow struct{}
-
-func (noWindow) advance(time.Time) {}
-func (noWindow) add(sample, int)   {}
-func (noWindow) total() tally      { return tally{} }
-func (noWindow) reset()            {}
 
 type timeWindow struct{ rolling.Window[tally] }
 
 func (w *timeWindow) advance(now time.Time) { w.Advance(now) }
 func (w *timeWindow) add(s sample, n int)   { w.Current().add(s, n) }
-func (w *timeWindow) reset()                { clear(w.Buckets[:]) }
 
 func (w *timeWindow) total() (sum tally) {
 	for _, t := range w.Buckets {
@@ -80,7 +70,6 @@ type countWindow struct {
 
 func (*countWindow) advance(time.Time) {}
 func (w *countWindow) total() tally    { return w.sum }
-func (w *countWindow) reset()          { w.sum = tally{} }
 
 func (w *countWindow) add(s sample, n int) {
 	for range min(n, w.size) {

@@ -1,0 +1,71 @@
+package circuit
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// A call that is still running counts as a success once it has outlived the recent
+// failures. Otherwise good news would take as long as the calls do.
+const (
+	// recentFailures is how many are remembered. With fewer, a few quick errors
+	// hide a hang. With more, one slow failure delays recovery for longer.
+	recentFailures = 10
+	// proofFactor is the margin over the longest of them. With less, a failure that
+	// is a little slower passes for a success. With more, traffic returns later.
+	proofFactor = 2
+	// minProof does the same for quick failures, which a pause or a retry can double.
+	minProof = 250 * time.Millisecond
+	// maxStreamProof keeps watches that broke after hours from shutting out their
+	// successors for hours. Streams that break later than this first count as successes.
+	maxStreamProof = time.Minute
+)
+
+// A history has the lengths of the recent failures.
+type history struct {
+	count  int
+	latest time.Time
+	// How long each failure asks a call to run, and a stream that has started.
+	// Only a stream that broke asks anything of the second.
+	calls, streams [recentFailures]time.Duration
+}
+
+func (h *history) recent(now time.Time) bool {
+	return h.count > 0 && now.Sub(h.latest) < troubleMemory
+}
+
+func (h *history) add(now time.Time, took time.Duration, stream bool) {
+	if !h.recent(now) {
+		*h = history{}
+	}
+	i := h.count % recentFailures
+	h.count, h.latest = h.count+1, now
+	h.calls[i], h.streams[i] = max(proofFactor*took, minProof), 0
+	if stream {
+		h.calls[i] = min(h.calls[i], maxStreamProof)
+		h.streams[i] = h.calls[i]
+	}
+}
+
+// raisedBy reports whether a call that was cut off after took is worth remembering. A
+// hang must not pass for a success, nor impatient callers push out the timeouts.
+func (h *history) raisedBy(took time.Duration) bool { return proofFactor*took > slices.Max(h.calls[:]) }
+
+// callProof is how long an adaptive breaker's call must run to count as a success.
+// With no failure to outlive, as after Trip, it must end.
+func (c *core) callProof() time.Duration {
+	if c.failures.count == 0 {
+		return math.MaxInt64
+	}
+	return slices.Max(c.failures.calls[:])
+}
+
+// streamProof is how long a stream must run after its first item. While all is
+// well there is no hurry, and one that breaks should count only as a failure.
+func (c *core) streamProof(now time.Time) time.Duration {
+	if c.state == Closed && !c.failures.recent(now) {
+		return maxStreamProof
+	}
+	return slices.Max(c.failures.streams[:])
+}
