@@ -41,7 +41,7 @@ type adaptive struct {
 	throttling bool      // from when the credit runs out until it is full
 	since      time.Time // the later of the last success and the start of throttling
 	streakFrom time.Time // the first of the failures in a row
-	cleared    uint64    // the latest serial at the last success
+	cleared    uint64    // the latest serial at the last success; earlier calls say nothing of this streak
 
 	relapseUntil time.Time // opening before this is a relapse
 	relapsed     bool
@@ -57,7 +57,7 @@ func newAdaptive(c *core, now time.Time) *adaptive {
 }
 
 func (m *adaptive) advance(now time.Time) {
-	for m.pending.due(now, m.callProof()) {
+	for m.pending.due(now, m.callProof(now)) {
 		t := m.pending[0].ticket
 		m.unlist(t)
 		m.earn(now, t, 0)
@@ -107,9 +107,10 @@ func (m *adaptive) record(now time.Time, t ticket, r report) {
 	case r.unanswered && m.silent(now):
 		// The dependency may only be slower than these callers allow. Probing
 		// again soon finds a caller who will wait for its answer.
-		if m.credit = 0; t.kind == probe && t.serial == m.serial {
+		if t.kind == probe && t.serial == m.serial {
 			m.probeBy(now.Add(openProbeWait))
 		}
+		m.credit = 0
 		m.runOut(now, reasonNoAnswers)
 	case r.Outcome == resilience.Inconclusive && t.kind == paid:
 		m.credit = min(m.credit+1, fullCredit)
@@ -125,7 +126,8 @@ func (m *adaptive) record(now time.Time, t ticket, r report) {
 }
 
 func (m *adaptive) charge(now time.Time, t ticket, r report, why reason) {
-	if m.fail(now, t); m.streak == 1 {
+	m.fail(now, t)
+	if m.streak == 1 {
 		m.streakFrom = now
 	}
 	// Streams from before the trouble go on breaking after a failover has mended it.
@@ -163,7 +165,7 @@ func (m *adaptive) throttle(now time.Time) {
 func (m *adaptive) earn(now time.Time, t ticket, took time.Duration) {
 	// A call that had outlived the failures before the latest one came is old news. It
 	// earns only until newer calls can have proved themselves, and leaves those watched.
-	if took-now.Sub(m.failures.latest) <= m.callProof() {
+	if took-now.Sub(m.failures.latest) <= m.callProof(now) {
 		m.streak, m.cleared = 0, m.serial
 	} else if m.streak > 0 && now.Sub(m.streakFrom) > minProof {
 		return
@@ -172,10 +174,11 @@ func (m *adaptive) earn(now time.Time, t ticket, took time.Duration) {
 	if t.kind == paid {
 		m.credit = min(m.credit+1, fullCredit)
 	}
+	if t.stream && m.throttling && !m.relapsed {
+		m.credit = fullCredit // no second stream may come, and proving it would take as long again
+	}
 	if m.state == Open {
-		if m.move(now, HalfOpen, reason{}, 0); t.stream {
-			m.credit = fullCredit // no second stream may come, and proving it would take as long again
-		}
+		m.move(now, HalfOpen, reason{}, 0)
 	}
 	if m.throttling && m.relapsed {
 		m.closeAt = now.Add(settleTime)

@@ -147,6 +147,7 @@ func TestControlsAreSafeUnderLoad(t *testing.T) {
 	for _, act := range []func(){
 		func() { _ = resilience.Do(t.Context(), testkit.Fail, b) },
 		func() { _ = resilience.Do(t.Context(), testkit.Succeed, b) },
+		func() { _ = read(t.Context(), 0, errBoom, b); _ = read(t.Context(), 0, nil, b) },
 		func() { _ = b.Reconfigure(quick, circuit.WithAdaptive()) },
 		func() { _ = b.Reconfigure(quick, circuit.WithFailureRate(0.5), circuit.WithSlowCalls(time.Hour, 1)) },
 		func() { _ = b.ForceOpenFor(time.Microsecond); b.Trip(0) },

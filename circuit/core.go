@@ -7,8 +7,8 @@ const (
 	// less, a burst of impatient callers opens the circuit. With more, it opens later.
 	noAnswersCalls = 20
 	noAnswersSpan  = 30 * time.Second
-	// troubleMemory is for how long a failure is remembered if no other follows. It
-	// must outlast the usual waits, and keeps idle breakers in a keyed set as long.
+	// troubleMemory is for how long the last failure is remembered. With less, it is
+	// forgotten between probes. With more, a keyed set keeps idle breakers for longer.
 	troubleMemory = 5 * time.Minute
 )
 
@@ -95,9 +95,9 @@ func (c *core) fail(now time.Time, t ticket) {
 	}
 }
 
-// overtaken returns how many pending calls were admitted before one that has failed.
-// They speak for the dependency: errors are often quicker than answers, so when
-// traffic starts only errors come back. Calls that hang time out in order.
+// overtaken counts the pending calls, after this serial, that were admitted before one
+// that has failed. They speak for the dependency, since errors are often quicker than
+// answers. Calls to a hung dependency time out in order, and so overtake none.
 func (c *core) overtaken(after uint64) int {
 	from, _ := c.pending.find(after + 1)
 	to, _ := c.pending.find(c.lastFailed)
@@ -117,5 +117,5 @@ func (c *core) jitter(d time.Duration) time.Duration {
 // unlist takes a call off the rosters, and reports whether it was still to be counted.
 func (c *core) unlist(t ticket) bool {
 	pending, streaming := c.pending.remove(t), c.streams.remove(t)
-	return streaming || pending && !t.stream
+	return pending || streaming
 }

@@ -42,7 +42,8 @@
 // A stream that breaks is one failed call. It is a success when it ends well or its
 // reader stops it, or sooner, once it has run twice as long as any broken stream among
 // the last ten failures, within 250ms to a minute. If none of those was a broken stream,
-// its first item is enough. One such stream closes an open adaptive circuit.
+// its first item is enough. One such success closes an adaptive circuit, unless it
+// opened within 10s of closing.
 //
 // # Where to put it
 //

@@ -70,7 +70,7 @@ type mode interface {
 	hold(now time.Time, why reason, wait time.Duration)
 	// watching reports whether a closed circuit lists the calls that it admits.
 	watching() bool
-	// calm is the mode's part of the machine's.
+	// calm reports whether the mode has nothing for a success to clear or decide.
 	calm() bool
 	// busy reports whether the mode is limiting calls.
 	busy(now time.Time) bool
@@ -84,7 +84,8 @@ func newMachine(r *rules, random func() float64) *machine {
 
 // restart starts the mode afresh, and drops the calls in flight.
 func (m *machine) restart(now time.Time) {
-	if m.endPeriod(); m.adaptive {
+	m.endPeriod()
+	if m.adaptive {
 		m.mode = newAdaptive(&m.core, now)
 	} else {
 		m.mode = newClassic(&m.core)
@@ -161,10 +162,13 @@ func (m *machine) started(now time.Time, t ticket) ticket {
 	if t.period != m.period || m.forced || len(m.streams) >= maxListed {
 		return t
 	}
-	if _, pending := m.pending.find(t.serial); t.serial == 0 {
+	switch i, pending := m.pending.find(t.serial); {
+	case pending:
+		m.pending[i].stream = true
+	case t.serial == 0:
 		t.serial = m.issue(t.kind).serial
-	} else if m.adaptive && !pending {
-		return t // it was counted while it waited for that item
+	case m.adaptive:
+		t.kind = watched // it was counted while it waited for that item, and owes nothing
 	}
 	t.stream, m.unanswered = true, 0
 	m.streams.add(now, t)
@@ -194,7 +198,7 @@ func (m *machine) record(now time.Time, t ticket, r report) {
 		t.kind = watched // counting it settled what it owed for getting in
 	}
 	switch {
-	case t.period != m.period, counted && r.answered() && !r.notNow:
+	case t.period != m.period, counted && r.answered() && !r.notNow: // nothing is left to count
 	case r.Outcome == resilience.TripNow:
 		m.mode.hold(now, reasonThrottled, cmp.Or(min(max(r.After, 0), maxThrottle), m.throttleCooldown))
 	default:
@@ -216,10 +220,10 @@ func (m *machine) trip(now time.Time, wait time.Duration) {
 
 // command resets the circuit, or forces it: for d, or for ever if d is 0.
 func (m *machine) command(now time.Time, to State, why reason, d time.Duration) {
-	if m.forced, m.forcedUntil = why == reasonForced, (time.Time{}); d > 0 {
+	m.forced, m.forcedUntil, m.failures = why == reasonForced, time.Time{}, history{}
+	if d > 0 {
 		m.forcedUntil = now.Add(d)
 	}
 	m.move(now, to, why, d)
-	m.failures = history{}
 	m.restart(now)
 }

@@ -53,9 +53,9 @@ func (h *history) add(now time.Time, took time.Duration, stream bool) {
 func (h *history) raisedBy(took time.Duration) bool { return proofFactor*took > slices.Max(h.calls[:]) }
 
 // callProof is how long an adaptive breaker's call must run to count as a success.
-// With no failure to outlive, as after Trip, it must end.
-func (c *core) callProof() time.Duration {
-	if c.failures.count == 0 {
+// With no recent failure to outlive, as after Trip, it must end.
+func (c *core) callProof(now time.Time) time.Duration {
+	if !c.failures.recent(now) {
 		return math.MaxInt64
 	}
 	return slices.Max(c.failures.calls[:])
