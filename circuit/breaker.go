@@ -77,8 +77,8 @@ func (b *Breaker) run(c *call, p Permit) resilience.Result {
 // follow counts a stream that has had its first item: when it ends, or sooner if it
 // outlives the recent failures.
 func (b *Breaker) follow(c call, p Permit, flow *resilience.Flow) {
-	if p.ticket.slow = b.slow(p); !p.timed {
-		p.start, p.timed = b.elapsed(), true
+	if p.ticket.slow = b.slow(p); p.start == untimed {
+		p.start = b.elapsed()
 	}
 	var changes []change
 	if !b.ignores(p, succeeded.Verdict) {
@@ -100,7 +100,7 @@ func (b *Breaker) ignores(p Permit, v resilience.Verdict) bool {
 // slow reports whether the call has taken longer than [WithSlowCalls] allows.
 func (b *Breaker) slow(p Permit) bool {
 	rules := b.rules.Load()
-	return p.timed && rules.slowRate > 0 && b.elapsed()-p.start > rules.slowerThan
+	return p.start != untimed && rules.slowRate > 0 && b.elapsed()-p.start > rules.slowerThan
 }
 
 // record counts how a call ended, or a stream that had started.
@@ -118,7 +118,7 @@ func (b *Breaker) record(c *call, p Permit, result resilience.Result, stream boo
 	if unlisted && r.Outcome == resilience.Success && !t.slow && !r.notNow && b.countSuccess(t) {
 		return
 	}
-	if p.timed {
+	if p.start != untimed {
 		r.took = b.elapsed() - p.start
 	}
 	b.machine.record(b.lock(), t, r)
@@ -187,7 +187,7 @@ func (b *Breaker) admit(c *call) (p Permit, err *OpenError) {
 	}
 	t := b.machine.admit(now)
 	changes := b.commit()
-	held := Permit{breaker: b, ticket: t}
+	held := Permit{b, t, untimed}
 	defer held.Done(resilience.Verdict{Outcome: resilience.Inconclusive}) // if a user's callback panics
 	b.announce(c, changes, nil)
 	held.breaker = nil

@@ -7,13 +7,18 @@ import (
 	"github.com/resilience/resilience"
 )
 
-// A ticket identifies an admitted call when it reports.
+// A ticket identifies an admitted call when it reports. It and [Permit] stay within
+// four fields and four words, which Go keeps in registers. Larger, Allow costs three times as much.
 type ticket struct {
 	period uint32
 	kind   admission
-	stream bool   // it was put on the roster of streams
-	slow   bool   // by WithSlowCalls; set at a call's end, or a stream's first item
+	marks
 	serial uint64 // 0 unless it was put on a roster
+}
+
+type marks struct {
+	stream bool // it was put on the roster of streams
+	slow   bool // by WithSlowCalls; set at a call's end, or a stream's first item
 }
 
 // An admission is the terms on which a call was let in.

@@ -2,6 +2,7 @@ package circuit
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	"github.com/resilience/resilience"
@@ -13,14 +14,16 @@ type Permit struct {
 	breaker *Breaker // nil once done
 	ticket  ticket
 	start   time.Duration
-	timed   bool // a healthy classic breaker spares itself reading the clock
 }
+
+// untimed is the start of a call for which a classic breaker did not read the clock.
+const untimed = math.MinInt64
 
 func (b *Breaker) permit(t ticket) Permit {
 	if r := b.rules.Load(); r.adaptive || r.slowRate > 0 {
-		return Permit{b, t, b.elapsed(), true}
+		return Permit{b, t, b.elapsed()}
 	}
-	return Permit{breaker: b, ticket: t}
+	return Permit{b, t, untimed}
 }
 
 // Allow admits work that is not one function, such as a message that is sent
