@@ -104,9 +104,9 @@ func TestEndlessStreamClosesTheCircuit(t *testing.T) {
 				testkit.Matches(t, b.Wait(t.Context()), nil)
 				go read(t.Context(), 24*time.Hour, nil, p) //nolint:errcheck // the test's end stops it
 				if tc.after > 0 {
-					time.Sleep(tc.after - 1)
+					time.Sleep(tc.after - time.Nanosecond)
 					testkit.Equal(t, "closed too soon", b.State() == circuit.Closed, false)
-					time.Sleep(1)
+					time.Sleep(time.Nanosecond)
 				}
 				synctest.Wait()
 				testkit.Equal(t, "snapshot", b.Snapshot(), circuit.Snapshot{})
@@ -136,7 +136,9 @@ func TestReaderWhoStopsAProbeAfterAnItemVouchesForIt(t *testing.T) {
 			_ = read(t.Context(), 10*time.Second, errBoom, b)
 		}
 		testkit.Matches(t, b.Wait(t.Context()), nil)
-		for range resilience.Stream(t.Context(), func(context.Context) iter.Seq2[int, error] { return slices.All([]error{nil, errBoom}) }, b) {
+		breaksLater := func(context.Context) iter.Seq2[int, error] { return slices.All([]error{nil, errBoom}) }
+		for _, err := range resilience.Stream(t.Context(), breaksLater, b) {
+			testkit.Matches(t, err, nil)
 			break
 		}
 		testkit.Equal(t, "snapshot", b.Snapshot(), circuit.Snapshot{})
@@ -187,7 +189,8 @@ func TestOnlyTheWaitForTheFirstItemMakesAStreamSlow(t *testing.T) {
 		late := func(context.Context) iter.Seq2[int, error] {
 			return func(yield func(int, error) bool) { time.Sleep(2 * time.Second); yield(1, nil) }
 		}
-		for range resilience.Stream(t.Context(), late, b) {
+		for _, err := range resilience.Stream(t.Context(), late, b) {
+			testkit.Matches(t, err, nil)
 		}
 		testkit.Equal(t, "snapshot", b.Snapshot(), circuit.Snapshot{Calls: 2, SlowCalls: 1, SlowCallRate: 0.5})
 	})
