@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"weak"
-
-	"github.com/resilience/resilience/internal/check"
 )
 
 // An Announcer carries events that no call causes, such as an operator forcing a
@@ -17,7 +15,7 @@ import (
 // The zero value is ready and safe for concurrent use. It must not be copied,
 // and does not keep a pipeline from being garbage collected.
 type Announcer struct {
-	pipeline *Pipeline // set if this is a pipeline's own announcer
+	pipeline *hooks // set if this is a pipeline's own announcer
 
 	mu     sync.Mutex
 	relays []relay
@@ -45,7 +43,7 @@ func (a *Announcer) Announce(e Event) {
 // A stop is a pipeline that an announcement reaches, with the attributes of the
 // relays on its path.
 type stop struct {
-	pipeline *Pipeline
+	pipeline *hooks
 	attrs    []slog.Attr
 }
 
@@ -77,26 +75,6 @@ func (a *Announcer) trace(attrs []slog.Attr, seen map[*Announcer]bool, route *[]
 		(*route)[place].attrs = all
 	}
 	return all
-}
-
-// Relay makes a pass on what from, and the policies inside it, announce, with
-// attrs added. A [Composite] whose members change has an Announcer, and calls
-// Relay for each new member. One whose members are fixed needs neither.
-func (a *Announcer) Relay(from Policy, attrs ...slog.Attr) {
-	// Most policies need no walk, and a keyed set comes here for every new key.
-	if _, isComposite := from.(Composite); !a.attach(from, attrs) && isComposite {
-		walk(from, func(n Node) bool { return !n.Repeat && !a.attach(n.Policy, attrs) })
-	}
-}
-
-// attach relays from p, and reports true, if p has an Announcer. Such a policy
-// relays for its own members.
-func (a *Announcer) attach(p Policy, attrs []slog.Attr) bool {
-	source, ok := p.(interface{ Announcer() *Announcer })
-	if ok && !check.IsNil(p) {
-		source.Announcer().add(relay{weak.Make(a), slices.Clone(attrs)})
-	}
-	return ok
 }
 
 func (a *Announcer) add(r relay) {

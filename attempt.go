@@ -9,11 +9,7 @@ import (
 	"github.com/resilience/resilience/internal/nested"
 )
 
-// An attempt is one value that the function, or a policy, produced.
-type attempt struct {
-	value any   // a *T
-	task  *task // under Hold, its entry in the ledger, which keeps its context and permits
-}
+var lastStep = step{policy: &runFunc{}}
 
 var errSpare = errors.New("resilience: the call is not idempotent, and another attempt has started")
 

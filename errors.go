@@ -3,6 +3,8 @@ package resilience
 import (
 	"errors"
 	"fmt"
+
+	"github.com/resilience/resilience/internal/errs"
 )
 
 // ErrOutcomeUnknown matches the error of work that may or may not have taken
@@ -42,3 +44,16 @@ var ErrThrottled = errors.New("resilience: throttled")
 // of the timeout. A nested attempt that started with less than half of that
 // left, and no more than its [WithDeadlineFloor], is then [Inconclusive].
 var ErrPolicyTimeout = errors.New("resilience: a policy's deadline passed")
+
+// A wrapper has the message and the Timeout method of the error that it holds.
+type wrapper struct{ err error }
+
+func (w wrapper) Error() string { return w.err.Error() }
+func (w wrapper) Unwrap() error { return w.err }
+func (w wrapper) Timeout() bool { return errs.Timeout(w.err) }
+
+var (
+	errNilFunc   = errors.New("resilience: the function is nil")
+	errNilPolicy = errors.New("resilience: a policy is nil")
+	errDiscarded = errors.New("resilience: a policy chose an attempt that was already discarded")
+)

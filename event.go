@@ -34,29 +34,10 @@ type ObserverFunc func(ctx context.Context, e Event)
 // Observe calls f.
 func (f ObserverFunc) Observe(ctx context.Context, e Event) { f(ctx, e) }
 
-// emit sends e to the pipelines that s is inside. If it is a transition, a change
-// of state, loggers never suppress it.
-func emit(ctx context.Context, s *scope, e Event, transition bool) {
-	e.Attrs = joinAttrs(e.Attrs, s.attrs)
-	for p := range s.pipelines {
-		p.receive(ctx, e, transition)
-	}
-}
-
 // joinAttrs leaves no spare capacity, so observers that append do not collide.
 func joinAttrs(own, added []slog.Attr) []slog.Attr {
 	if len(added) > 0 {
 		own = slices.Concat(own, added)
 	}
 	return slices.Clip(own)
-}
-
-func (p *Pipeline) receive(ctx context.Context, e Event, transition bool) {
-	e.Pipeline = p.name
-	if p.log != nil {
-		p.log.write(ctx, e, transition)
-	}
-	for _, o := range p.observers {
-		o.Observe(ctx, e)
-	}
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/resilience/resilience/internal/errs"
 )
 
-const defaultDeadlineFloor = 250 * time.Millisecond
-
 // judge decides what the error of an attempt means. Allowed is the time that the
 // attempt had: from its start to the deadline of the context given to Execute.
 func judge(ctx context.Context, c *call, s *scope, err error, allowed time.Duration) Result {
@@ -24,8 +22,8 @@ func judge(ctx context.Context, c *call, s *scope, err error, allowed time.Durat
 
 	write := c.notIdempotent.Load()
 	r := classify(s, err, !write)
-	// An adapter, which lists a proposer, has its own rules for unknown outcomes.
-	if write && s.proposer == nil && c.started.Load() && unanswered(r, ended != nil) {
+	// An adapter, which lists Propose, has its own rules for unknown outcomes.
+	if write && s.proposal == nil && c.started.Load() && unanswered(r, ended != nil) {
 		r.Err = outcomeUnknown(err)
 	}
 	if excused {
@@ -34,10 +32,10 @@ func judge(ctx context.Context, c *call, s *scope, err error, allowed time.Durat
 	return r
 }
 
-// classify returns the result of a function that returned err, as the proposer,
+// classify returns the result of a function that returned err, as the proposal,
 // the marks and the classifiers read it.
 func classify(s *scope, err error, idempotent bool) Result {
-	proposed, declared := s.proposer.propose(err, idempotent)
+	proposed, declared := s.proposal.read(err, idempotent)
 	v, _ := applyMarks(err, proposed)
 	for p := range s.pipelines {
 		for _, classify := range p.classifiers {

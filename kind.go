@@ -1,6 +1,7 @@
 package resilience
 
 import (
+	"database/sql"
 	"errors"
 	"strconv"
 )
@@ -66,4 +67,23 @@ func kindOf(err error, v Verdict) Kind {
 		return KindThrottled
 	}
 	return KindAnswer
+}
+
+// A proposal is the first reading of an error, from Propose or ProposeKind. With
+// neither function, or if it is nil, it gives the default.
+type proposal struct {
+	verdict        func(err error, idempotent bool) Verdict
+	verdictAndKind func(err error, idempotent bool) (Verdict, Kind)
+}
+
+func (p *proposal) read(err error, idempotent bool) (Verdict, Kind) {
+	switch {
+	case p != nil && p.verdictAndKind != nil:
+		return p.verdictAndKind(err, idempotent)
+	case p != nil && p.verdict != nil:
+		return p.verdict(err, idempotent), 0
+	case errors.Is(err, sql.ErrNoRows):
+		return Verdict{Outcome: Success}, 0
+	}
+	return Verdict{Outcome: Failure, Retry: idempotent}, 0
 }

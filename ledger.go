@@ -8,6 +8,12 @@ import (
 	"sync/atomic"
 )
 
+// An attempt is one value that the function, or a policy, produced.
+type attempt struct {
+	value any   // a *T
+	task  *task // under Hold, its entry in the ledger, which keeps its context and permits
+}
+
 // A ledger tracks what is still alive after a policy's Run has returned: a held
 // value, an abandoned function or the loser of a Race. Permits are released only
 // when those have finished. docs/architecture.md follows one through a call.
@@ -66,9 +72,12 @@ type task struct {
 
 	attempt *attempt // nil for a goroutine
 	ctx     context.Context
-	flow    *Flow       // of an attempt under Open or Stream
+	flow    stopper     // the *Flow of an attempt under Open or Stream
 	claimed atomic.Bool // set by whoever takes the attempt: the caller of Hold, or discard
 }
+
+// A stopper is a stream, or its source.
+type stopper interface{ stop() }
 
 // A taskList is linked from its newest task back.
 type taskList struct{ newest *task }
@@ -77,17 +86,6 @@ type taskList struct{ newest *task }
 type lease struct {
 	release func()
 	tasks   int
-}
-
-// beginGoroutine records a goroutine that is about to start from branch.
-func (c *call) beginGoroutine(branch *task) *task {
-	if c.ledger.Load() == nil {
-		c.ledger.CompareAndSwap(nil, new(ledger))
-	}
-	l := c.ledger.Load()
-	t := l.newTask()
-	l.add(t, branch)
-	return t
 }
 
 func (l *ledger) newTask() *task {
@@ -106,13 +104,6 @@ func (l *ledger) newLease() *lease {
 	return &l.firstLeases[l.leasesTaken-1]
 }
 
-// keep records an attempt if the call is a Hold.
-func (c *call) keep(ctx context.Context, branch *task, a *attempt) {
-	if l := c.ledger.Load(); l != nil {
-		l.keep(ctx, branch, a)
-	}
-}
-
 func (l *ledger) keep(ctx context.Context, branch *task, a *attempt) {
 	if l.discarder == nil {
 		return
@@ -121,13 +112,6 @@ func (l *ledger) keep(ctx context.Context, branch *task, a *attempt) {
 	a.task.attempt, a.task.ctx = a, ctx
 	if swept := l.add(a.task, branch); swept {
 		a.task.discard()
-	}
-}
-
-// discardUnkept gives Hold's discard function an attempt that no policy saw.
-func (c *call) discardUnkept(a *attempt) {
-	if l := c.ledger.Load(); a != nil && l != nil && l.discarder != nil {
-		l.discarder.discard(a)
 	}
 }
 

@@ -2,8 +2,6 @@ package resilience
 
 import (
 	"time"
-
-	"github.com/resilience/resilience/internal/errs"
 )
 
 // Mark attaches the verdict v to err. Like the other marks it keeps err's
@@ -58,13 +56,6 @@ type judged interface {
 	Verdict() Verdict
 }
 
-// A wrapper has the message and the Timeout method of the error that it holds.
-type wrapper struct{ err error }
-
-func (w wrapper) Error() string { return w.err.Error() }
-func (w wrapper) Unwrap() error { return w.err }
-func (w wrapper) Timeout() bool { return errs.Timeout(w.err) }
-
 // A marked error replaces the verdict of the one that it holds.
 type marked struct {
 	wrapper
@@ -104,4 +95,15 @@ func applyMarks(err error, v Verdict) (Verdict, bool) {
 		}
 	}
 	return v, false
+}
+
+// VerdictOf returns the verdict that err carries by itself: that of its marks
+// or its Verdict method, as a rejection has. Classifiers and adapters are not
+// consulted, so any other error is a [Failure] without retry. Nil is a [Success].
+func VerdictOf(err error) Verdict {
+	if err == nil {
+		return Verdict{Outcome: Success}
+	}
+	v, _ := applyMarks(err, Verdict{})
+	return v.validFor(err)
 }

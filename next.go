@@ -4,51 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"slices"
 )
-
-// Next is the rest of a call: the policies further in, and then the function.
-// A policy receives one; to test a policy, give it to [Do].
-type Next struct {
-	call  *call
-	step  *step
-	scope *scope
-}
-
-// Run runs the rest of the call. It may be called again for another attempt.
-// If ctx is done the function does not start.
-func (n Next) Run(ctx context.Context) Result {
-	return n.step.policy.Run(ctx, Next{n.call, n.step.next, n.scope})
-}
-
-// RunHolding is [Next.Run] for a policy that has taken something for the
-// attempt, such as a permit or a context. It calls release exactly once, panics
-// included, when nothing started inside needs the thing any more.
-//
-// That is usually before it returns. It is later, and maybe on another
-// goroutine, if the result is kept by [Hold], or if an abandoned attempt or the
-// loser of a [Race] is still running.
-func (n Next) RunHolding(ctx context.Context, release func()) Result {
-	var since uint64
-	if l := n.call.ledger.Load(); l != nil {
-		since = l.begun.Load()
-	}
-	defer func() {
-		if l := n.call.ledger.Load(); l == nil || !l.postpone(release, n.scope.branch, since) {
-			release()
-		}
-	}()
-	return n.Run(ctx)
-}
-
-// Race calls choose, which starts attempts and returns the result of one. When
-// it returns, the attempts that it has not waited for are cancelled, count as
-// [Inconclusive] if they fail, and are discarded when they end.
-func (n Next) Race(ctx context.Context, choose func(*Race) Result) Result {
-	r := newRace(ctx, n)
-	defer r.end()
-	return choose(r)
-}
 
 // WithAbandon returns n changed so that the function runs on a goroutine of its
 // own, and is no longer waited for once ctx is done. Every policy then sees a
@@ -119,4 +77,54 @@ func (n Next) WithAttrs(attrs ...slog.Attr) Next {
 	n.scope = n.scope.child()
 	n.scope.attrs = slices.Concat(n.scope.attrs, attrs)
 	return n
+}
+
+// CallState returns the state that owner, usually a policy, keeps for the call
+// that next belongs to. It starts as the zero S and is the same for all of the
+// call's attempts, so a policy inside a retry can remember what it tried. Hedged
+// attempts use it concurrently.
+func CallState[S, O any](next Next, owner *O) *S {
+	for {
+		newest := next.call.states.Load()
+		for s := newest; s != nil; s = s.older {
+			if value, ok := s.value.(*S); ok && s.owner == any(owner) {
+				return value
+			}
+		}
+		both := new(struct {
+			state callState
+			value S
+		})
+		both.state = callState{owner, &both.value, newest}
+		if next.call.states.CompareAndSwap(newest, &both.state) {
+			return &both.value
+		}
+	}
+}
+
+// Supply lets a policy give the caller a value of its own. It discards r, calls
+// fn, and returns r with fn's value and error. The verdict stands, so policies
+// further out still learn how the dependency fared. A policy that did not run
+// next passes Result{}, and the verdict is [Inconclusive].
+//
+// If T is not assignable to the call's result type, fn is not called and Err
+// names both types. The result type of [Do] is struct{}.
+func Supply[T any](ctx context.Context, next Next, r Result, fn func(context.Context) (T, error)) Result {
+	if r.Err == nil && r.bits == 0 {
+		r = r.WithKind(KindInconclusive)
+	}
+	r = r.WithVerdict(r.Verdict()) // so that it no longer depends on Err
+	r.Discard()
+
+	a := next.call.typed.blank()
+	slot := reflect.ValueOf(a.value).Elem()
+	if t := reflect.TypeFor[T](); !t.AssignableTo(slot.Type()) {
+		r.Err, r.attempt = wrongType(t, slot.Type()), nil
+		return r
+	}
+	value, err := fn(ctx)
+	slot.Set(reflect.ValueOf(&value).Elem())
+	next.call.keep(ctx, next.scope.branch, a)
+	r.Err, r.attempt = err, a
+	return r
 }

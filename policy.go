@@ -35,13 +35,45 @@ func (f PolicyFunc) Run(ctx context.Context, next Next) Result {
 	return f(ctx, next)
 }
 
-// A step is a policy and what follows it. Every chain ends in lastStep.
+// Next is the rest of a call: the policies further in, and then the function.
+// A policy receives one; to test a policy, give it to [Do].
+type Next struct {
+	call  *call
+	step  *step
+	scope *scope
+}
+
+// Run runs the rest of the call. It may be called again for another attempt.
+// If ctx is done the function does not start.
+func (n Next) Run(ctx context.Context) Result {
+	return n.step.policy.Run(ctx, Next{n.call, n.step.next, n.scope})
+}
+
+// RunHolding is [Next.Run] for a policy that has taken something for the
+// attempt, such as a permit or a context. It calls release exactly once, panics
+// included, when nothing started inside needs the thing any more.
+//
+// That is usually before it returns. It is later, and maybe on another
+// goroutine, if the result is kept by [Hold], or if an abandoned attempt or the
+// loser of a [Race] is still running.
+func (n Next) RunHolding(ctx context.Context, release func()) Result {
+	var since uint64
+	if l := n.call.ledger.Load(); l != nil {
+		since = l.begun.Load()
+	}
+	defer func() {
+		if l := n.call.ledger.Load(); l == nil || !l.postpone(release, n.scope.branch, since) {
+			release()
+		}
+	}()
+	return n.Run(ctx)
+}
+
+// A step is a policy and what follows it. The last one runs the function.
 type step struct {
 	policy Policy
 	next   *step
 }
-
-var lastStep = step{policy: &runFunc{}}
 
 // link chains the policies ahead of rest and returns the first step. It fills
 // in steps, which the caller allocates.

@@ -2,8 +2,6 @@ package resilience
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 
 	"github.com/resilience/resilience/internal/check"
 )
@@ -19,7 +17,7 @@ import (
 func Propose(propose func(err error, idempotent bool) Verdict) Policy {
 	var problems check.Problems
 	check.NotNil(&problems, "Propose", propose)
-	return &proposer{verdict: propose, err: check.Err("resilience", &problems)}
+	return &proposer{proposal{verdict: propose}, check.Err("resilience", &problems)}
 }
 
 // ProposeKind is [Propose] for an adapter that knows more than a verdict can say:
@@ -29,15 +27,12 @@ func Propose(propose func(err error, idempotent bool) Verdict) Policy {
 func ProposeKind(propose func(err error, idempotent bool) (Verdict, Kind)) Policy {
 	var problems check.Problems
 	check.NotNil(&problems, "ProposeKind", propose)
-	return &proposer{verdictAndKind: propose, err: check.Err("resilience", &problems)}
+	return &proposer{proposal{verdictAndKind: propose}, check.Err("resilience", &problems)}
 }
 
-// A proposer has one of its two functions. With neither, or if it is nil, it
-// proposes the default.
 type proposer struct {
-	verdict        func(err error, idempotent bool) Verdict
-	verdictAndKind func(err error, idempotent bool) (Verdict, Kind)
-	err            error
+	proposal
+	err error
 }
 
 func (p *proposer) Err() error { return p.err }
@@ -47,18 +42,6 @@ func (p *proposer) Run(ctx context.Context, next Next) Result {
 		return Reject(p.err)
 	}
 	next.scope = next.scope.child()
-	next.scope.proposer = p
+	next.scope.proposal = &p.proposal
 	return next.Run(ctx)
-}
-
-func (p *proposer) propose(err error, idempotent bool) (Verdict, Kind) {
-	switch {
-	case p != nil && p.verdictAndKind != nil:
-		return p.verdictAndKind(err, idempotent)
-	case p != nil && p.verdict != nil:
-		return p.verdict(err, idempotent), 0
-	case errors.Is(err, sql.ErrNoRows):
-		return Verdict{Outcome: Success}, 0
-	}
-	return Verdict{Outcome: Failure, Retry: idempotent}, 0
 }

@@ -28,6 +28,15 @@ type branchEnding struct {
 	number int
 }
 
+// Race calls choose, which starts attempts and returns the result of one. When
+// it returns, the attempts that it has not waited for are cancelled, count as
+// [Inconclusive] if they fail, and are discarded when they end.
+func (n Next) Race(ctx context.Context, choose func(*Race) Result) Result {
+	r := newRace(ctx, n)
+	defer r.end()
+	return choose(r)
+}
+
 func newRace(ctx context.Context, next Next) *Race {
 	return &Race{
 		ctx: ctx, next: next,

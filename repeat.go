@@ -23,14 +23,6 @@ func (notIdempotent) Run(ctx context.Context, next Next) Result {
 
 func (notIdempotent) Describe() Description { return Description{Kind: "not_idempotent"} }
 
-func forbidsRepeat(p Policy) bool {
-	if pipeline, ok := p.(*Pipeline); ok {
-		return pipeline != nil && pipeline.notIdempotent
-	}
-	_, ok := p.(notIdempotent)
-	return ok
-}
-
 // NeverRetry returns a policy that clears [Verdict.Retry], whatever marks and
 // classifiers say. An adapter lists it last for work that cannot run again at
 // all, such as a request whose body has been read. It does not stop a hedge:

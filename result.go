@@ -1,8 +1,8 @@
 package resilience
 
 import (
-	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -155,29 +155,6 @@ func (r Result) Discard() {
 	}
 }
 
-// Supply lets a policy give the caller a value of its own. It discards r, calls
-// fn, and returns r with fn's value and error. The verdict stands, so policies
-// further out still learn how the dependency fared. A policy that did not run
-// next passes Result{}, and the verdict is [Inconclusive].
-//
-// If T is not assignable to the call's result type, fn is not called and Err
-// names both types. The result type of [Do] is struct{}.
-func Supply[T any](ctx context.Context, next Next, r Result, fn func(context.Context) (T, error)) Result {
-	if r.Err == nil && r.bits == 0 {
-		r = r.WithKind(KindInconclusive)
-	}
-	r = r.WithVerdict(r.Verdict()) // so that it no longer depends on Err
-	r.Discard()
-
-	a := next.call.typed.blank()
-	slot := reflect.ValueOf(a.value).Elem()
-	if t := reflect.TypeFor[T](); !t.AssignableTo(slot.Type()) {
-		r.Err, r.attempt = wrongType(t, slot.Type()), nil
-		return r
-	}
-	value, err := fn(ctx)
-	slot.Set(reflect.ValueOf(&value).Elem())
-	next.call.keep(ctx, next.scope.branch, a)
-	r.Err, r.attempt = err, a
-	return r
+func wrongType(got, want reflect.Type) error {
+	return Reject(fmt.Errorf("resilience: a policy supplies %v, but the call returns %v", got, want)).Err
 }

@@ -10,14 +10,14 @@ import (
 // It is immutable, so concurrent attempts can share it.
 type scope struct {
 	outer    *scope
-	pipeline *Pipeline // the one that made this scope, or nil
+	pipeline *hooks // of the one that made this scope, or nil
 
 	telemetry
 	classification
 	execution
 }
 
-// telemetry is how events are sent (event.go).
+// telemetry is how events are sent.
 type telemetry struct {
 	attrs    []slog.Attr // added to each event
 	observed bool        // some pipeline has a logger or an observer
@@ -26,7 +26,7 @@ type telemetry struct {
 // classification is how errors are judged (judge.go).
 type classification struct {
 	floor    time.Duration // of WithDeadlineFloor
-	proposer *proposer     // the innermost, or nil
+	proposal *proposal     // the innermost, or nil
 }
 
 // execution is how and where the function runs (attempt.go).
@@ -37,6 +37,11 @@ type execution struct {
 	spare   bool            // that goroutine started while another was running, as a hedge does
 }
 
+// A standIn is the argument of [Next.WithStandIn].
+type standIn func(ctx context.Context, fn func(context.Context) error) error
+
+const defaultDeadlineFloor = 250 * time.Millisecond
+
 var emptyScope = scope{classification: classification{floor: defaultDeadlineFloor}}
 
 // child returns a copy of s, for the caller to change before it is shared.
@@ -46,11 +51,20 @@ func (s *scope) child() *scope {
 	return &c
 }
 
-// pipelines yields the pipelines that s is inside, innermost first.
-func (s *scope) pipelines(yield func(*Pipeline) bool) {
+// pipelines yields the hooks of the pipelines that s is inside, innermost first.
+func (s *scope) pipelines(yield func(*hooks) bool) {
 	for ; s != nil; s = s.outer {
 		if s.pipeline != nil && !yield(s.pipeline) {
 			return
 		}
+	}
+}
+
+// emit sends e to the pipelines that s is inside. If it is a transition, a change
+// of state, loggers never suppress it.
+func emit(ctx context.Context, s *scope, e Event, transition bool) {
+	e.Attrs = joinAttrs(e.Attrs, s.attrs)
+	for p := range s.pipelines {
+		p.receive(ctx, e, transition)
 	}
 }

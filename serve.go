@@ -27,7 +27,7 @@ var errNoReturn = errors.New("resilience: the handler did not return")
 // second. If the handler ran, comeBack is 0.
 func Serve[T any](ctx context.Context, handler func(context.Context) (T, error), policies ...Policy) (v T, comeBack time.Duration, err error) {
 	once := newRunOnce(handler)
-	v, err = Execute(ctx, once.attempt, serverPolicies(policies)...)
+	v, err = execute(ctx, once.attempt, nil, serverPolicies(policies))
 	return v, once.close(err), err
 }
 

@@ -8,9 +8,6 @@ import (
 	"github.com/resilience/resilience/internal/nested"
 )
 
-// A standIn is the argument of [Next.WithStandIn].
-type standIn func(ctx context.Context, fn func(context.Context) error) error
-
 var errCalledTwice = errors.New("resilience: a stand-in called the function twice")
 
 // nest returns outer around inner. Either may be nil.

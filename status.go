@@ -48,21 +48,3 @@ type Description struct {
 type Describer interface {
 	Describe() Description
 }
-
-// StatusOf combines the statuses of p and of the policies inside it.
-func StatusOf(p Policy) (all Status) {
-	walk(p, func(n Node) bool {
-		if n.Repeat {
-			return false
-		}
-		r, ok := n.Policy.(StatusReporter)
-		if _, isPipeline := r.(*Pipeline); !ok || isPipeline {
-			return true
-		}
-		s := r.Status()
-		all = Status{Busy: all.Busy || s.Busy, Degraded: all.Degraded || s.Degraded}
-		_, hasKeys := r.(KeyedComposite)
-		return !hasKeys // a keyed set has just asked all of its keys
-	})
-	return all
-}

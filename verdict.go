@@ -47,17 +47,6 @@ type Verdict struct {
 	After time.Duration
 }
 
-// VerdictOf returns the verdict that err carries by itself: that of its marks
-// or its Verdict method, as a rejection has. Classifiers and adapters are not
-// consulted, so any other error is a [Failure] without retry. Nil is a [Success].
-func VerdictOf(err error) Verdict {
-	if err == nil {
-		return Verdict{Outcome: Success}
-	}
-	v, _ := applyMarks(err, Verdict{})
-	return v.validFor(err)
-}
-
 // maxAfter, about 18 years, is the longest wait that a Result can hold exactly.
 const maxAfter = 1<<59 - 2
 

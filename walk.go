@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"weak"
 
 	"github.com/resilience/resilience/internal/check"
 )
@@ -100,4 +101,45 @@ func (w walker) walkKeys(n Node, c KeyedComposite) {
 	for key, member := range c.Keyed() {
 		w.walk(Node{member, n.Pipeline, slices.Clip(append(n.Keys, key)), n.Depth + 1, false})
 	}
+}
+
+// StatusOf combines the statuses of p and of the policies inside it.
+func StatusOf(p Policy) (all Status) {
+	walk(p, func(n Node) bool {
+		if n.Repeat {
+			return false
+		}
+		r, ok := n.Policy.(StatusReporter)
+		if _, isPipeline := r.(*Pipeline); !ok || isPipeline {
+			return true
+		}
+		s := r.Status()
+		all = Status{Busy: all.Busy || s.Busy, Degraded: all.Degraded || s.Degraded}
+		_, hasKeys := r.(KeyedComposite)
+		return !hasKeys // a keyed set has just asked all of its keys
+	})
+	return all
+}
+
+// Status combines the statuses of the pipeline's policies, as [StatusOf] does.
+func (p *Pipeline) Status() Status { return StatusOf(p) }
+
+// Relay makes a pass on what from, and the policies inside it, announce, with
+// attrs added. A [Composite] whose members change has an Announcer, and calls
+// Relay for each new member. One whose members are fixed needs neither.
+func (a *Announcer) Relay(from Policy, attrs ...slog.Attr) {
+	// Most policies need no walk, and a keyed set comes here for every new key.
+	if _, isComposite := from.(Composite); !a.attach(from, attrs) && isComposite {
+		walk(from, func(n Node) bool { return !n.Repeat && !a.attach(n.Policy, attrs) })
+	}
+}
+
+// attach relays from p, and reports true, if p has an Announcer. Such a policy
+// relays for its own members.
+func (a *Announcer) attach(p Policy, attrs []slog.Attr) bool {
+	source, ok := p.(interface{ Announcer() *Announcer })
+	if ok && !check.IsNil(p) {
+		source.Announcer().add(relay{weak.Make(a), slices.Clone(attrs)})
+	}
+	return ok
 }
