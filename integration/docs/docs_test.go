@@ -76,12 +76,18 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	}
 }
 
-func TestReadmeListsEveryPage(t *testing.T) {
+// The README lists the guides, and the measurements have a README of their own.
+func TestEveryPageIsListed(t *testing.T) {
 	pages := read(t, ".md")
 	for path := range pages {
-		name, _ := filepath.Rel(root, path)
-		if name = filepath.ToSlash(name); strings.HasPrefix(name, "docs/") && !strings.Contains(pages[filepath.Join(root, "README.md")], "("+name+")") {
-			t.Errorf("the README does not link to %s", name)
+		index := root
+		if filepath.Base(filepath.Dir(path)) == "measurements" && filepath.Base(path) != "README.md" {
+			index = filepath.Dir(path)
+		}
+		name, _ := filepath.Rel(index, path)
+		index = filepath.Join(index, "README.md")
+		if strings.HasPrefix(path, filepath.Join(root, "docs")) && !strings.Contains(pages[index], "("+filepath.ToSlash(name)+")") {
+			t.Errorf("%s does not link to %s", index, name)
 		}
 	}
 }
