@@ -131,7 +131,7 @@ func (m *adaptive) charge(now time.Time, t ticket, r report, why reason) {
 		m.streakFrom = now
 	}
 	// Streams from before the trouble go on breaking after a failover has mended it.
-	// Until newer calls can show that, each excuses as many as its success would.
+	// So each newer call that is still running lets a few of them cost no credit.
 	excused := t.kind == ordinary && (r.stream || len(m.streams) > 0) && m.streak <= reward*len(m.pending)
 	if !t.rationed() && !excused {
 		m.credit = max(m.credit-1, 0)
@@ -163,8 +163,8 @@ func (m *adaptive) throttle(now time.Time) {
 }
 
 func (m *adaptive) earn(now time.Time, t ticket, took time.Duration) {
-	// A call that had outlived the failures before the latest one came is old news. It
-	// earns only until newer calls can have proved themselves, and leaves those watched.
+	// A call that began well before the latest failure says little about now. It does
+	// not end the streak, and earns credit only during the streak's first moments.
 	if took-now.Sub(m.failures.latest) <= m.callProof(now) {
 		m.streak, m.cleared = 0, m.serial
 	} else if m.streak > 0 && now.Sub(m.streakFrom) > minProof {

@@ -58,6 +58,11 @@ func (c *core) move(now time.Time, to State, why reason, wait time.Duration) {
 
 // open moves to Open, with the next probe after wait.
 func (c *core) open(now time.Time, why reason, wait time.Duration) {
+	// An open circuit asks less of a stream, which those running must not meet at once.
+	if c.streamProof(now) > maxStreamProof {
+		c.pending.restart(now)
+		c.streams.restart(now)
+	}
 	c.move(now, Open, why, wait)
 	c.probeAt = now.Add(wait)
 	c.troubled(c.probeAt)

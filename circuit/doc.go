@@ -41,9 +41,10 @@
 //
 // A stream that breaks is one failed call. It is a success when it ends well or its
 // reader stops it, or sooner, once it has run twice as long as any broken stream among
-// the last ten failures, within 250ms to a minute. If none of those was a broken stream,
-// its first item is enough. One such success closes an adaptive circuit, unless it
-// opened within 10s of closing.
+// the last ten failures. That is at least 250ms, and at most ten minutes, or one while
+// the circuit is not closed. If none of those failures was a broken stream, its first
+// item is enough. One such success closes an adaptive circuit, unless it opened within
+// 10s of closing.
 //
 // # Where to put it
 //

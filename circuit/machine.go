@@ -200,7 +200,7 @@ func (m *machine) record(now time.Time, t ticket, r report) {
 		}
 	}
 	if counted && t.rationed() {
-		t.kind = watched // counting it settled what it owed for getting in
+		t.kind = watched // its credit was refunded when it was counted, so a failure costs as usual
 	}
 	switch {
 	case t.period != m.period, counted && r.answered() && !r.notNow: // nothing is left to count

@@ -17,8 +17,12 @@ const (
 	proofFactor = 2
 	// minProof does the same for quick failures, which a pause or a retry can double.
 	minProof = 250 * time.Millisecond
-	// maxStreamProof keeps watches that broke after hours from shutting out their
-	// successors for hours. Streams that break later than this first count as successes.
+	// A stream that lasts for longStream counts as a success, however it ends. With
+	// less, streams that all break late open no circuit. With more, watches that a
+	// proxy cuts every hour do.
+	longStream = 10 * time.Minute
+	// maxStreamProof is enough while the circuit is not closed, or before any failure.
+	// With more, one mass break of long streams shuts out their successors for longer.
 	maxStreamProof = time.Minute
 )
 
@@ -26,8 +30,8 @@ const (
 type history struct {
 	count  int
 	latest time.Time
-	// How long each failure asks a call to run, and a stream that has started.
-	// Only a stream that broke asks anything of the second.
+	// For each failure: how long a call, and a stream that has started, must run to
+	// count as a success. The second is 0 unless the failure was a broken stream.
 	calls, streams [recentFailures]time.Duration
 }
 
@@ -43,13 +47,12 @@ func (h *history) add(now time.Time, took time.Duration, stream bool) {
 	h.count, h.latest = h.count+1, now
 	h.calls[i], h.streams[i] = max(proofFactor*took, minProof), 0
 	if stream {
-		h.calls[i] = min(h.calls[i], maxStreamProof)
-		h.streams[i] = h.calls[i]
+		h.calls[i], h.streams[i] = min(h.calls[i], maxStreamProof), min(h.calls[i], longStream)
 	}
 }
 
-// raisedBy reports whether a call that was cut off after took is worth remembering. A
-// hang must not pass for a success, nor impatient callers push out the timeouts.
+// raisedBy reports whether a call that was cut off after took would lengthen the
+// proof. Only such calls are recorded, or impatient callers would displace timeouts.
 func (h *history) raisedBy(took time.Duration) bool { return proofFactor*took > slices.Max(h.calls[:]) }
 
 // callProof is how long an adaptive breaker's call must run to count as a success.
@@ -58,14 +61,17 @@ func (c *core) callProof(now time.Time) time.Duration {
 	if !c.failures.recent(now) {
 		return math.MaxInt64
 	}
-	return slices.Max(c.failures.calls[:])
+	return max(slices.Max(c.failures.calls[:]), c.streamProof(now))
 }
 
 // streamProof is how long a stream must run after its first item. While all is
 // well there is no hurry, and one that breaks should count only as a failure.
 func (c *core) streamProof(now time.Time) time.Duration {
-	if c.state == Closed && !c.failures.recent(now) {
-		return maxStreamProof
+	switch proof := slices.Max(c.failures.streams[:]); {
+	case c.state != Closed:
+		return min(proof, maxStreamProof)
+	case c.failures.recent(now):
+		return proof
 	}
-	return slices.Max(c.failures.streams[:])
+	return maxStreamProof
 }

@@ -50,3 +50,10 @@ func (r *roster) expire(now time.Time, d time.Duration) {
 		*r = (*r)[1:]
 	}
 }
+
+// restart treats every call as if it had been listed now.
+func (r roster) restart(now time.Time) {
+	for i := range r {
+		r[i].since = now
+	}
+}

@@ -41,12 +41,14 @@ func read(ctx context.Context, d time.Duration, err error, policies ...resilienc
 }
 
 func TestStreamsThatBreakMidwayOpenTheCircuit(t *testing.T) {
-	bothModes(t, func(t *testing.T, b *circuit.Breaker) {
-		for range 10 {
-			_ = read(t.Context(), time.Second, errBoom, b)
-		}
-		testkit.Matches(t, read(t.Context(), 0, nil, b), circuit.ErrOpen)
-	})
+	for _, length := range []time.Duration{time.Second, 65 * time.Second, 4 * time.Minute} {
+		bothModes(t, func(t *testing.T, b *circuit.Breaker) {
+			for range 10 {
+				_ = read(t.Context(), length, errBoom, b)
+			}
+			testkit.Matches(t, read(t.Context(), 0, nil, b), circuit.ErrOpen)
+		})
+	}
 }
 
 // traffic calls fn on a goroutine of its own ten times a second for d, and then
@@ -81,6 +83,14 @@ func TestStreamsThatKeepBreakingDoNotRegainTrafficByStarting(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestSteadyStreamsThatAllBreakLateOpenTheCircuit(t *testing.T) {
+	bothModes(t, func(t *testing.T, b *circuit.Breaker) {
+		if rejected := traffic(t, 5*time.Minute, func(ctx context.Context, _ int) error { return read(ctx, 65*time.Second, errBoom, b) }); rejected < 500 {
+			t.Errorf("it rejected %d streams of 3000", rejected)
+		}
+	})
 }
 
 func TestEndlessStreamClosesTheCircuit(t *testing.T) {
