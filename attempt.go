@@ -24,7 +24,7 @@ func (*runFunc) Run(ctx context.Context, n Next) Result {
 	// one cannot miss the write.
 	nested.CountWrite(n.call.ctx, 1)
 	r := runAttempt(ctx, n)
-	if r.Err != nil && (!r.Ran() || r.Verdict().Retry) {
+	if r.Err != nil && (!r.Ran() || r.Verdict().Retry || r.Throttled()) {
 		nested.CountWrite(n.call.ctx, -1)
 	}
 	return r

@@ -12,11 +12,12 @@
 //     pauses, until one does. A long run of bad items looks the same as an outage,
 //     so return their errors with [resilience.Expected].
 //
-// An item that may have done a write is not run again. That is one whose function
-// ran under [resilience.NotIdempotent] or made a call that lists it, such as a POST
-// through resiliencehttp, unless its error says that the whole function had no
-// effect, as [resilience.Throttled] does. The batch cannot see other side effects:
-// if the function has any that must not be repeated, list NotIdempotent.
+// An item that may have done a write gets no further round. That is one whose
+// function made a [resilience.NotIdempotent] call that may have taken effect, such
+// as a POST through resiliencehttp. It is also one that ran under NotIdempotent,
+// unless its error says that it had no effect, as [resilience.Throttled] does. The
+// batch cannot see other side effects: if the function has any that must not be
+// repeated, list NotIdempotent.
 package batch
 
 import (

@@ -37,6 +37,7 @@ type round struct {
 	hasValue bool          // the function's or a fallback's
 	refused  bool          // told to come back later
 	overload bool          // a sign of too much concurrency
+	timedOut bool          // which is such a sign too, unless later rounds were answered
 	again    bool          // another round is safe, and may help
 	hint     time.Duration // the wait that was asked for, or 0
 }
@@ -88,7 +89,8 @@ func (p *pace) admits(now time.Time, busy int) bool {
 // record takes in a round that has ended. Only an item's first setback can cut the
 // limit or start an outage, since a later one may be the item's own fault.
 func (p *pace) record(now time.Time, r round, first bool) {
-	if first && r.overload && r.serial > p.cutAt && !p.outage() {
+	overload := r.overload || r.timedOut && r.serial > p.workedAt
+	if first && overload && r.serial > p.cutAt && !p.outage() {
 		p.limit = max(p.limit*cut, 1)
 		p.cutTo, p.cutAt = p.limit, p.begun
 	}

@@ -34,14 +34,22 @@ func runRound[Out any](ctx context.Context, fn func(context.Context) (Out, error
 		return attempt
 	}
 
-	ctx, writes := nested.WatchWrites(ctx) // under p, or in calls that fn makes
-	out, err = resilience.Execute(ctx, fn, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
+	// A write that fn makes is not undone by what a later request of fn's says.
+	var wrote atomic.Bool
+	watched := func(ctx context.Context) (Out, error) {
+		ctx, own := nested.WatchWrites(ctx)
+		defer func() { wrote.CompareAndSwap(false, own.Any()) }()
+		return fn(ctx)
+	}
+
+	ctx, writes := nested.WatchWrites(ctx) // those too that p makes of fn, with NotIdempotent
+	out, err = resilience.Execute(ctx, watched, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
 	if result == nil { // ctx was already done
 		return out, round{kind: resilience.KindInconclusive, again: true}, ctx.Err()
 	}
 	r = readResult(*result)
 	r.overload = r.overload || throttled.Load()
-	if writes.Any() && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
+	if wrote.Load() || writes.Any() && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
 		r.again = false
 	}
 	return out, r, err
@@ -64,8 +72,8 @@ func readResult(r resilience.Result) round {
 	return round{
 		kind: kind, hint: hint, hasValue: r.Err == nil, refused: throttled || rejected,
 		// A fallback hides which rejection it stood in for.
-		overload: throttled || shed || timedOut || inconclusive && r.Err == nil,
-		again:    r.Err != nil && kind != resilience.KindAnswer && (rejected || gaveUp || marked || turnedAway(r)),
+		overload: throttled || shed || inconclusive && r.Err == nil, timedOut: timedOut,
+		again: r.Err != nil && kind != resilience.KindAnswer && (rejected || gaveUp || marked || turnedAway(r)),
 	}
 }
 

@@ -82,6 +82,8 @@ func TestWhichItemsRunAgain(t *testing.T) {
 		"no policy: a write, then a rejection": {nil, afterAWrite(rejected), 1},
 		"no policy: a write, then a failure":   {nil, afterAWrite(exhausted), 1},
 		"no policy: a write, then a mark":      {nil, afterAWrite(worthRetrying), 1},
+		"no policy: a write, then not now":     {nil, afterAWrite(notNow), 1},
+		"a write writes, and then is marked":   {write, afterAWrite(worthRetrying), 1},
 		"no policy: a write that was refused":  {nil, func(ctx context.Context) error { return resilience.Do(ctx, notNow, write) }, untilItSucceeds},
 		"no policy: a write that was rejected": {nil, func(ctx context.Context) error { return resilience.Do(ctx, testkit.Succeed, write, shut) }, untilItSucceeds},
 		"no policy: a write that was not sent": {nil, func(ctx context.Context) error { return resilience.Do(ctx, worthRetrying, write, once()) }, 3},

@@ -166,7 +166,8 @@ func (s *scheduler[In, Out]) settle(it *item[In, Out], now time.Time) {
 		return
 	}
 	it.round.serial = it.serial
-	first := it.failures == 0 && (it.refusals == 0 || !it.round.refused) // refusal or failure
+	// Its first failure, or its first refusal before any failure.
+	first := it.failures == 0 && (it.refusals == 0 || !it.round.refused)
 	s.pace.record(now, it.round, first)
 	s.lastErr = it.err
 	if !it.round.refused {
