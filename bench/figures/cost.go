@@ -41,7 +41,7 @@ func costFigures(scratch string) error {
 	fmt.Printf("%s\n\n%s", table, verdicts)
 	machine := fmt.Sprintf("Measured on %s with %d cores, %s, %s/%s: %d rounds of %v for each row.",
 		s.cpu, runtime.GOMAXPROCS(0), runtime.Version(), runtime.GOOS, runtime.GOARCH, *rounds, *benchtime)
-	const image = "![The time of a call through four policies, and through a breaker alone, for each library](img/cost.svg)"
+	const image = "![The time of a call through four policies, and through a breaker alone, for each library](../img/cost.svg)"
 	section := strings.Join([]string{image, machine, table}, "\n\n")
 	return errors.Join(rewrite("performance.md", map[string]string{"cost": section}), plotCost(s))
 }

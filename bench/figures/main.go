@@ -1,5 +1,5 @@
 // Command figures measures, and rewrites the tables and plots of
-// docs/outages.md, docs/overload.md and docs/performance.md.
+// the pages in docs/measurements.
 // Run it in the bench directory:
 //
 //	go run ./figures [-only outages|overload|cost]
@@ -19,7 +19,7 @@ import (
 
 var (
 	only      = flag.String("only", "", "regenerate one `page`: outages, overload or cost")
-	docs      = flag.String("docs", "../docs", "the `directory` of the pages")
+	docs      = flag.String("docs", "../docs", "the `directory` of the manual")
 	rounds    = flag.Int("rounds", 30, "how many times to run each benchmark")
 	benchtime = flag.Duration("benchtime", 250*time.Millisecond, "how long to run each benchmark in a round")
 )

@@ -7,9 +7,9 @@ import (
 	"strings"
 )
 
-// rewrite puts each section between its markers in a page of the docs.
+// rewrite puts each section between its markers in a page of docs/measurements.
 func rewrite(page string, sections map[string]string) error {
-	path := filepath.Join(*docs, page)
+	path := filepath.Join(*docs, "measurements", page)
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
