@@ -45,10 +45,10 @@ type call struct {
 
 func (r *run) play(guard Guard) {
 	r.start = time.Now()
-	var callers sync.WaitGroup
+	callers := newCallers()
 	for _, b := range r.Bursts {
 		for range b.Callers {
-			callers.Go(func() {
+			callers.start(func() {
 				time.Sleep(b.At)
 				ctx, cancel := b.context()
 				defer cancel()
@@ -63,11 +63,9 @@ func (r *run) play(guard Guard) {
 		if time.Since(r.start) >= r.Length {
 			break
 		}
-		callers.Go(func() { r.call(guard) })
+		callers.start(func() { r.call(guard) })
 	}
-	callers.Wait()
-	// Some libraries leave goroutines asleep, and time stops when play returns.
-	time.Sleep(24 * time.Hour)
+	callers.wait()
 }
 
 func (r *run) call(guard Guard) {
@@ -96,10 +94,5 @@ func (r *run) answer(ctx context.Context, behavior Behavior) error {
 	}
 	delay, err := behavior(r.replies)
 	r.mu.Unlock()
-	select {
-	case <-time.After(delay):
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return replyAfter(ctx, delay, err)
 }

@@ -3,7 +3,8 @@
 // does not matter. The policies are the real ones.
 //
 // In a [Scenario] the dependency answers any number of attempts at once: load
-// is counted, but does not make it slower. In a [Load] it has workers and a queue.
+// is counted, but does not make it slower. In a [Load] it has a capacity, and
+// is one of several kinds of [Server].
 package sim
 
 import (
