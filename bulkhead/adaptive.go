@@ -53,10 +53,10 @@ func (a *adaptive) news() (change, bool) {
 
 // endingOf says what r tells about the dependency's latency.
 func endingOf(ctx context.Context, r resilience.Result) ending {
-	switch outcome := r.Verdict().Outcome; {
-	case !r.Ran() || r.Throttled():
+	switch kind := r.Kind(); {
+	case !r.Ran() || kind == resilience.KindThrottled || kind == resilience.KindContention:
 		return unmeasured
-	case outcome == resilience.Success || outcome == resilience.Ignored:
+	case kind == resilience.KindAnswer:
 		return answered
 	case errors.Is(ctx.Err(), context.Canceled):
 		return canceled

@@ -69,7 +69,7 @@ func (b *Bulkhead) run(ctx context.Context, next resilience.Next, granted permit
 	}
 	how := unmeasured // if it panics
 	defer func() {
-		if c, changed := b.permits.finish(granted, how); changed {
+		if c, changed := b.permits.finish(ctx, granted, how); changed {
 			b.reportChange(ctx, next, c)
 		}
 	}()
@@ -89,7 +89,12 @@ func (b *Bulkhead) reject(ctx context.Context, next resilience.Next, why reason)
 
 // Limit returns how many calls may run at once: the number given to [New], or
 // with [WithAdaptive] the limit that is in force, from 1 to that number.
-func (b *Bulkhead) Limit() int { return b.permits.limit() }
+func (b *Bulkhead) Limit() int {
+	if c, ok := b.permits.snapshot(); ok {
+		return c.allowed()
+	}
+	return b.permits.config.Load().maxConcurrent
+}
 
 // InFlight returns the number of permits that are held. It is above
 // [Bulkhead.Limit] for a while after the limit falls, and in an adaptive

@@ -22,19 +22,21 @@ var approx = cmpopts.EquateApprox(1e-3, 0)
 // 500 calls a second in 100ms, changed by edits.
 func known(p phase, limit float64, edits ...func(*controller)) *controller {
 	c := &controller{
-		ceiling: 1000, started: true, now: present, phase: p, limit: limit, forgetAt: present + 10*sec,
-		unloaded: 0.1, recent: 0.1, watched: 20, throughput: 500,
-		window: window{start: present}, flight: flight{since: present}, lastAnswer: answer{present - 100*ms, 100 * ms},
-		suspicion: suspicion{throughput: 600, latency: 0.2, since: present - sec},
+		ceiling: 1000, started: true, now: present, phase: p, limit: limit, waryRoom: limit, forgetAt: present + 10*sec,
+		unloaded: 0.1, recent: 0.1, answerTime: 0.1, throughput: 500, usual: usual{watched: 20, rate: 500, throughput: 500, spread: 0.06},
+		flight: flight{since: present}, lastAnswer: present - 100*ms,
 	}
 	if c.overloaded() {
-		c.episode = episode{trusted: 0.1, nextDip: time.Hour}
+		c.episode = episode{trusted: 0.1, nextDip: time.Hour, calmAt: present - sec}
 	}
 	for _, edit := range edits {
 		edit(c)
 	}
 	return c
 }
+
+// within gives calls that many seconds to their deadline.
+func within(budget float64) func(*controller) { return func(c *controller) { c.budget = budget } }
 
 func tallyOf(calls, stuck, latency, spread float64) tally {
 	return tally{calls, stuck, calls * latency, calls * latency * latency * (1 + spread), latency}
@@ -80,8 +82,8 @@ func TestWhichCallsAreMeasured(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			c := known(tc.phase, 100)
-			c.lastAnswer.start = present - tc.lastAnswer
-			c.measure(ticket{start: present - tc.took}, tc.how)
+			c.lastAnswer = present - tc.lastAnswer
+			c.measure(ticket{start: present - tc.took}, tc.how, 0)
 			testkit.Equal(t, "measured", c.window.calls+c.window.stuck, tc.want)
 		})
 	}
@@ -92,12 +94,12 @@ func TestAnOutageEndsWithTheFirstPromptAnswer(t *testing.T) {
 		unloaded float64
 		took     time.Duration
 		want     phase
-	}{{0.1, 199 * ms, open}, {0.1, 200 * ms, shedding}, {0, sec, open}} {
+	}{{0.1, 149 * ms, open}, {0.1, 151 * ms, shedding}, {0, sec, open}} {
 		c := known(shedding, 1)
 		c.unloaded, c.episode.outage = tc.unloaded, true
-		c.measure(ticket{start: present - tc.took}, answered)
+		c.measure(ticket{start: present - tc.took}, answered, 0)
 		testkit.Equal(t, "phase", c.phase, tc.want)
-		testkit.Equal(t, "may reopen again", c.reopenAt <= present, tc.want != open)
+		testkit.Equal(t, "the next stall may be an outage", c.outageAt <= present, tc.want != open)
 	}
 }
 
@@ -110,7 +112,7 @@ func TestTroubleIsForgotten(t *testing.T) {
 		c := known(tc.phase, 64)
 		c.recent = tc.recent
 		c.admit(present)
-		c.startDip(12)
+		c.startDip(12, 0)
 		c.refuse(present)
 		c.advance(present + tc.lasts - 1)
 		expect(t, c, summary{Phase: tc.phase, Limit: 64, Dip: 12})
@@ -141,11 +143,11 @@ func TestLongPollsStopCounting(t *testing.T) {
 		testkit.Equal(t, "room after "+step.after.String(), c.hasRoom(), step.room)
 	}
 	later := c.admit(present + 2*sec)
-	c.finish(present+2*sec, poll, unmeasured)
-	c.finish(present+2*sec, other, unmeasured)
+	c.finish(present+2*sec, poll, unmeasured, 0)
+	c.finish(present+2*sec, other, unmeasured, 0)
 	testkit.Equal(t, "running", c.flight.count(), 1)
 	c.refuse(present + 3*sec)
-	c.finish(present+3*sec, later, unmeasured)
+	c.finish(present+3*sec, later, unmeasured, 0)
 	testkit.Equal(t, "running at the end", c.flight.count(), 0)
 }
 
@@ -161,18 +163,20 @@ func TestTimeNeverGoesBack(t *testing.T) {
 
 func TestAWindowWaitsForTheLimitToTakeEffect(t *testing.T) {
 	for name, tc := range map[string]struct {
+		phase    phase
 		running  int
 		refilled time.Duration
-		want     time.Duration // the window's start
+		restarts bool
 	}{
-		"at the limit":     {64, present, present - ms},
-		"after a cut":      {65, present, present},
-		"just after a dip": {64, present + 1, present},
+		"at the limit":     {shedding, 64, present, false},
+		"after a cut":      {shedding, 65, present, true},
+		"just after a dip": {shedding, 64, present + 1, true},
+		"while wary, when the next window may raise it": {wary, 65, 0, false},
 	} {
-		c := known(shedding, 64)
-		c.flight.newer, c.episode.refilled, c.window.start = tc.running, tc.refilled, present-ms
-		c.finish(present, ticket{}, unmeasured)
-		testkit.Equal(t, name, c.window.start, tc.want)
+		c := known(tc.phase, 64)
+		c.flight.newer, c.episode.refilled, c.window.span = tc.running, tc.refilled, 0.001
+		c.finish(present, ticket{}, unmeasured, 0)
+		testkit.Equal(t, name, c.window.span == 0, tc.restarts)
 	}
 }
 
@@ -192,9 +196,9 @@ func TestFinishedCallsMakeAWindow(t *testing.T) {
 		tickets = append(tickets, c.admit(present))
 	}
 	for i, ticket := range tickets {
-		c.finish(present+time.Duration(50+i/5*100)*ms, ticket, answered)
+		c.finish(present+time.Duration(50+i/5*100)*ms, ticket, answered, 0)
 	}
-	testkit.Equal(t, "unloaded, spread, throughput", []float64{c.unloaded, c.usualSpread, c.throughput}, []float64{0.1, 0.25, 10 / 0.15}, approx)
+	testkit.Equal(t, "unloaded, spread, throughput", []float64{c.unloaded, c.usual.spread, c.throughput}, []float64{0.1, 0.25, 10 / 0.15}, approx)
 }
 
 func TestATallyKnowsItsQuickestCall(t *testing.T) {
@@ -205,26 +209,40 @@ func TestATallyKnowsItsQuickestCall(t *testing.T) {
 	testkit.Equal(t, "quickest", got.quickest, 2)
 }
 
-func TestTheLastAnswerIsOfTheNewestCall(t *testing.T) {
-	c := known(open, 0)
-	c.measure(ticket{start: present - 50*ms}, answered)
-	c.measure(ticket{start: present - 80*ms}, answered)
-	testkit.Equal(t, "took", c.lastAnswer.took, 50*ms)
+func TestAnOvertakenTimeoutIsStuckIfAnswersAreLateToo(t *testing.T) {
+	for answers, want := range map[float64]float64{0.3: 0, 0.4: 1} {
+		c := known(open, 0)
+		c.answerTime = answers
+		c.measure(ticket{start: present - sec}, timedOut, sec)
+		testkit.Equal(t, "stuck", c.window.stuck, want)
+	}
+}
+
+func TestTheBudgetIsTheDeadlineOrWhenCallsAreCutOff(t *testing.T) {
+	for name, tc := range map[string]struct {
+		how      ending
+		deadline time.Duration
+		want     float64
+	}{
+		"a deadline":           {answered, 30 * sec, 30},
+		"none":                 {answered, 0, 0},
+		"a timeout further in": {timedOut, 0, 1},
+		"a caller hangs up":    {canceled, 30 * sec, 1},
+	} {
+		c := known(wary, 100)
+		c.lastAnswer = present - 2*sec
+		c.measure(ticket{start: present - sec}, tc.how, tc.deadline)
+		testkit.Equal(t, name, c.budget, tc.want)
+	}
 }
 
 func TestOnlyAnswersToRecentCallsWriteOffOldOnes(t *testing.T) {
 	for cohort, want := range []int{5, 0} {
 		c := known(open, 0)
 		c.flight = flight{older: 5, cohort: 1, since: present - sec}
-		c.measure(ticket{start: present - 100*ms, cohort: uint32(cohort)}, answered)
+		c.measure(ticket{start: present - 100*ms, cohort: uint32(cohort)}, answered, 0)
 		testkit.Equal(t, "running", c.flight.count(), want)
 	}
-}
-
-func TestATimeoutInAnOverloadLeavesLessHeadroom(t *testing.T) {
-	c := known(shedding, 64)
-	c.measure(ticket{start: present - 140*ms}, timedOut)
-	testkit.Equal(t, "headroom", c.safeHeadroom(), 1.12, approx)
 }
 
 func TestOpeningStartsANewWindow(t *testing.T) {

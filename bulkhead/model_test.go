@@ -18,6 +18,7 @@ type model struct {
 	workers        int     // 0 for as many as are needed
 	work           func(at float64, r *rand.Rand) float64
 	timeout        float64 // 0 for a second
+	noDeadline     bool    // the timeout is inside the bulkhead, which cannot see it
 	clients        int     // 0 for one
 	skew           time.Duration
 	seed           uint64
@@ -104,7 +105,11 @@ func (m *model) serve(c *client) {
 		} else if arrived >= m.from {
 			m.served++
 		}
-		m.at(end, func() { c.finish(seconds(m.now), t, how); m.serve(c) })
+		budget := seconds(arrived + m.timeout - m.now)
+		if m.noDeadline {
+			budget = 0
+		}
+		m.at(end, func() { c.finish(seconds(m.now), t, how, budget); m.serve(c) })
 	}
 }
 
@@ -155,8 +160,18 @@ func withPolls(share float64) workFunc {
 	}
 }
 
+func withDeadShards(share float64) workFunc {
+	return func(at float64, r *rand.Rand) float64 {
+		if r.Float64() < share {
+			return hung
+		}
+		return tenth(at, r)
+	}
+}
+
+const hung = 1000
+
 func TestModelledTraffic(t *testing.T) {
-	const hung = 1000
 	for _, tc := range []struct {
 		name     string
 		m        model
@@ -170,6 +185,9 @@ func TestModelledTraffic(t *testing.T) {
 		{"work takes three times as long, in an overload", model{rate: 1500, workers: 50, work: steps(15, 0.3, 99), timeout: 2, from: 15, length: 35}, 50 / 0.3, 80},
 		{"answers take 70% of the timeout, in an overload", model{rate: 150, workers: 40, work: func(_ float64, r *rand.Rand) float64 { return 0.65 + r.Float64()/10 }, from: 10, length: 100}, 40 / 0.7, 75},
 		{"capacity falls to a quarter, and work varies widely", model{rate: 400, workers: 48, work: varied(tenth), lostUntil: 34, from: 10, length: 34}, 120, 90},
+		{"three times the load, with no deadline", model{rate: 600, workers: 20, work: tenth, noDeadline: true, from: 10, length: 26}, 200, 93},
+		{"ten clients with a timeout of 30s", model{rate: 250, workers: 10, work: tenth, clients: 10, timeout: 30, from: 40, length: 90}, 100, 93},
+		{"three calls in five hang on dead shards", model{rate: 200, work: withDeadShards(0.6), length: 20}, 80, 93},
 		{"from 2s after a hang", model{rate: 1000, work: steps(10, hung, 20), from: 22, length: 55}, 0, 100},
 		{"from 2s after a hang at the start", model{rate: 1000, work: steps(0, hung, 10), from: 12, length: 30}, 0, 100},
 	} {
@@ -201,6 +219,7 @@ func TestModelledHealthyTrafficLosesNoCall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for shape.seed = range uint64(10) {
 				m := shape
+				m.noDeadline = m.seed%2 == 1
 				if m.run(); m.served < m.wanted {
 					t.Errorf("seed %d: served %d of %d", m.seed, m.served, m.wanted)
 				}

@@ -251,3 +251,38 @@ func TestAnAdaptiveBulkheadAllocatesNothing(t *testing.T) {
 	// The one is the call's own.
 	testkit.Equal(t, "allocations", testing.AllocsPerRun(1000, func() { _ = resilience.Do(context.Background(), testkit.Succeed, b) }), 1)
 }
+
+// burst makes n calls at once, and returns how many succeeded.
+func burst(n int, fn func(context.Context) error, policies ...resilience.Policy) (served int) {
+	var wg sync.WaitGroup
+	var ok atomic.Int64
+	for range n {
+		wg.Go(func() {
+			if resilience.Do(context.Background(), fn, policies...) == nil {
+				ok.Add(1)
+			}
+		})
+	}
+	wg.Wait()
+	return int(ok.Load())
+}
+
+func TestBurstsThatFitInTheTimeoutAreServedEvenAfterAnOverload(t *testing.T) {
+	for name, overload := range map[string]time.Duration{"from cold": 0, "after an overload": 20 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b, work, limit := bulkhead.New(1000, bulkhead.WithAdaptive()), pool(), timeout.New(10*time.Second)
+				offer(300, overload, work, limit, b)
+				offer(20, 5*time.Second, work, limit, b)
+				var bursts sync.WaitGroup
+				for range 20 { // each takes 1.5s to serve, and every other one meets the last one's queue
+					for _, gap := range []time.Duration{time.Second, 3 * time.Second} {
+						bursts.Go(func() { testkit.Equal(t, "served", burst(150, work, limit, b), 150) })
+						time.Sleep(gap)
+					}
+				}
+				bursts.Wait()
+			})
+		})
+	}
+}

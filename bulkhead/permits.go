@@ -98,11 +98,11 @@ func (p *permits) serve() {
 
 func (p *permits) newestFirst() bool { return p.adaptive != nil && p.adaptive.newestFirst() }
 
-// wait queues for up to most, which is the call's patience or less, and returns
-// a permit or the reason for none.
+// wait queues a call, and returns a permit or the reason for none. Patience is how
+// long the settings let it wait, and most is the part of that which it can spare.
 func (p *permits) wait(ctx context.Context, patience, most time.Duration) (permit, reason) {
 	if most == 0 {
-		return p.lastTry()
+		return p.refuseAtOnce()
 	}
 	w := &waiter{priority: priorityOf(ctx), patience: patience, done: make(chan struct{})}
 	if fair := p.join(w); fair > 0 {
@@ -119,16 +119,12 @@ func (p *permits) wait(ctx context.Context, patience, most time.Duration) (permi
 	return w.permit, w.refused
 }
 
-// lastTry is wait for a call that may not.
-func (p *permits) lastTry() (permit, reason) {
-	if !p.config.Load().adaptive {
-		return permit{}, reasonFull
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.noteRefusal() // which may make room
-	if granted, ok := p.grant(); ok {
-		return granted, ""
+// refuseAtOnce turns away a call that may not wait. A fixed bulkhead takes no lock for that.
+func (p *permits) refuseAtOnce() (permit, reason) {
+	if p.config.Load().adaptive {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.noteRefusal()
 	}
 	return permit{}, reasonFull
 }
@@ -182,15 +178,19 @@ func (p *permits) noteRefusal() {
 
 // finish tells the controller how a call ended, and returns the change of limit
 // to report, if any. The permit stays held until release.
-func (p *permits) finish(granted permit, how ending) (change, bool) {
+func (p *permits) finish(ctx context.Context, granted permit, how ending) (change, bool) {
 	a := granted.from
+	var budget time.Duration
+	if deadline, ok := ctx.Deadline(); ok {
+		budget = deadline.Sub(a.origin) - granted.ticket.start
+	}
 	now := a.clock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if a != p.adaptive { // reconfigured since
 		return change{}, false
 	}
-	a.finish(now, granted.ticket, how)
+	a.finish(now, granted.ticket, how, budget)
 	p.serve()
 	return a.news()
 }
@@ -206,7 +206,7 @@ func (p *permits) release() {
 
 // snapshot returns a copy of the controller as it is now, if there is one.
 func (p *permits) snapshot() (_ controller, ok bool) {
-	if !p.config.Load().adaptive {
+	if !p.config.Load().adaptive { // a fixed bulkhead rejects without the lock
 		return controller{}, false
 	}
 	p.mu.Lock()
@@ -218,14 +218,6 @@ func (p *permits) snapshot() (_ controller, ok bool) {
 	a.advance(a.clock())
 	p.serve()
 	return a.controller, true
-}
-
-// limit returns the limit in force.
-func (p *permits) limit() int {
-	if c, ok := p.snapshot(); ok {
-		return c.allowed()
-	}
-	return p.config.Load().maxConcurrent
 }
 
 // waiting takes the lock, because join briefly queues a call that it may refuse.

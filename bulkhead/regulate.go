@@ -1,105 +1,102 @@
 package bulkhead
 
-import (
-	"math"
-	"time"
-)
+import "time"
 
-// The limit in an overload is headroom × throughput × unloaded latency +
-// spare. The excess keeps the dependency busy, and lets the limit grow when
-// there is more capacity. The spare also evens out clients that share one.
-const headroom, spare = 1.25, 2
+const (
+	// By Little's law a dependency with no queue holds throughput × unloaded latency
+	// calls. The limit is headroom times that, plus spare. With less, it idles, and
+	// clients get unequal shares. With more, every call waits in a longer queue.
+	headroom, spare = 1.25, 2
+
+	// safeShare is how much of their budget that queue may take calls to. With more,
+	// they time out in it. With less, work that needs most of its budget has no headroom.
+	safeShare = 0.75
+
+	// Below noQueue times the unloaded latency, growth replaces headroom. With less
+	// of either, added capacity goes unused for longer. With more, the limit overshoots.
+	noQueue, growth = 1.1, 2.0
+
+	// At deepQueue times the unloaded latency, a short window is enough for a cut.
+	// With less, chance causes cuts. With more, calls time out during the wait.
+	deepQueue = 3
+
+	// Otherwise a window needs a noise below precise, or to be recentSpan long. With
+	// more, the limit jitters. With less, it follows a change of capacity slowly.
+	precise = 0.07
+
+	// A limit of at least ownLimit that falls to collapse of itself is checked by a dip.
+	// With less of the first, a dip out of turn measures other clients' queue. With less
+	// of the second, work that has become slower is starved until the next dip.
+	ownLimit, collapse = 16, 1.0 / 3
+)
 
 // An episode is the state of one overload.
 type episode struct {
-	outage  bool    // answers stopped without first slowing down
-	loaded  float64 // latency when it began, or 0 if that proves nothing
+	outage  bool    // answers stopped without first slowing down, so one prompt answer ends it
 	trusted float64 // an unloaded latency that no other client's queue is in
 	settled float64 // the limit after the last dip
-	cutoff  float64 // the longest that a call ran before it was cut off
-	boost   float64 // grows while raising the limit adds no latency
 
+	calmAt   time.Duration // when there was last room and no queue
 	nextDip  time.Duration
 	refilled time.Duration // when the queue that the last dip emptied is back
 }
 
 // regulate sets the limit from the window's throughput, and reports false if
 // that is not known well enough yet.
-func (c *controller) regulate(r *reading) bool {
-	// If most of the time spent in the window was on calls that have not
-	// finished, those that have are the quick ones.
-	precise := r.noise() <= 0.07 && r.sum >= 0.75*r.area
+func (c *controller) regulate(w *window) bool {
+	queued := true
 	switch {
-	case r.latency() > 3*c.unloaded && r.noise() < 0.25: // too deep a queue to wait for more
-		c.throughput = r.throughput
-		c.shed(r, c.target())
-		return true
-	case r.calls < minCalls || r.span < 2*r.latency() || r.span < 0.5 && !precise:
+	case w.slowerThan(deepQueue * c.unloaded):
+		c.throughput = w.throughput()
+	case w.calls < minCalls || w.span < 2*w.latency() || w.span < recentSpan && w.noise() > precise:
 		return false
-	}
-	c.lowerUnloaded(r)
-	// The second estimate is higher if permits also go to calls that are not
-	// measured, such as errors, which need their share of the limit too.
-	throughput := max(r.throughput, r.busy*r.useful()/max(r.sum, 1e-6))
-	e := &c.episode
-	switch {
-	case r.latency()*(1+r.noise()) < 1.1*c.unloaded && r.stuck == 0 && c.safeHeadroom() == headroom: // no queue: look for more capacity
-		e.boost = min(e.boost+0.3, 0.6)
-	case c.phase == shedding && throughput > c.throughput/1.5: // smooth out noise, but not a fall
-		throughput = (throughput + c.throughput) / 2
-		fallthrough
 	default:
-		e.boost = 0
+		// The second estimate is higher if permits also go to calls that are not
+		// measured, such as errors, which need their share of the limit too.
+		c.throughput = max(w.throughput(), w.busy()*w.useful()/(w.calls*w.latency()))
+		// No call is quicker for being in a queue, so a dip that met one is corrected here.
+		c.unloaded = min(c.unloaded, slow*w.area/w.calls)
+		queued = w.stuck > 0 || w.latency()*(1+w.noise()) > noQueue*c.unloaded
 	}
-	c.throughput = throughput
-	c.shed(r, (1+e.boost)*c.target())
+	if queued {
+		c.shed(c.target(headroom))
+	} else {
+		c.shed(max(c.target(growth), w.busy()+1)) // even work that needs most of its budget gets more
+	}
+	if e := &c.episode; e.settled >= ownLimit && c.limit < collapse*e.settled && w.slowerThan(slow*c.unloaded) {
+		c.startDip(c.limit, maxDips)
+	}
 	return true
 }
 
-// lowerUnloaded corrects an estimate that is too high: no call is quicker for
-// being in a queue.
-func (c *controller) lowerUnloaded(r *reading) {
-	if r.sum >= 0.75*r.area {
-		noise := math.Sqrt(max(c.spread, r.spread()) / r.calls)
-		c.unloaded = min(c.unloaded, max(c.unloaded/2, r.latency()*(1.1+2*noise)))
+// target is factor times what the dependency holds, or as much of that as is safe.
+func (c *controller) target(factor float64) float64 {
+	holds := c.throughput * c.unloaded
+	if c.budget == 0 {
+		return factor*holds + spare
 	}
+	return max(holds, min(factor*holds+spare, c.throughput*safeShare*c.budget))
 }
 
-func (c *controller) target() float64 { return c.safeHeadroom()*c.throughput*c.unloaded + spare }
-
-// safeHeadroom is less than usual if the queue that it causes would time calls out.
-func (c *controller) safeHeadroom() float64 {
-	if cutoff := c.episode.cutoff; cutoff > 0 {
-		return min(max(0.8*cutoff/c.unloaded, 1), headroom)
-	}
-	return headroom
-}
-
-// shed sets the limit for an overload. If this is its start, or the limit has
-// fallen a long way, the unloaded latency may be out of date and is measured.
-func (c *controller) shed(r *reading, limit float64) {
-	e, begins := &c.episode, !c.overloaded()
-	c.phase, c.limit = shedding, limit
-	c.remember()
+// stall acts on a window in which most calls were stuck, so that its throughput says nothing.
+func (c *controller) stall(w *window) {
+	begins := !c.overloaded()
+	c.shed(min(w.busy()/2, c.throughput*c.unloaded))
 	if begins {
-		*e = episode{trusted: c.unloaded}
-		c.scheduleDip(false)
-		if c.now >= c.reopenAt && r.stalled() {
-			e.outage = c.lastAnswer.took.Seconds() < r.latency()/2
-		} else if c.now >= c.reopenAt {
-			e.loaded = r.latency()
+		c.episode.outage = c.now >= c.outageAt && c.answerTime < queueShare*w.latency()
+	}
+}
+
+// shed sets the limit for an overload. At its start the unloaded latency may be
+// out of date, so a dip measures it, unless the ceiling is all that is too low.
+func (c *controller) shed(limit float64) {
+	if !c.overloaded() {
+		c.episode = episode{trusted: c.unloaded}
+		c.scheduleDip(dipPeriod)
+		if limit < float64(c.ceiling) {
+			c.startDip(c.dipLimit(), maxDips)
 		}
 	}
-	// An eighth of the calls in flight keeps the dependency busy while its queue
-	// drains, however wrong the estimates are.
-	switch {
-	case begins && r.stalled():
-		c.startOpeningDip(max(r.busy/8, c.dipLimit()), maxRepeats)
-	case begins && limit < float64(c.ceiling):
-		c.startOpeningDip(max(min(r.busy/8, limit/headroom), c.dipLimit()), maxRepeats)
-	case limit < e.settled/3 && e.settled >= 16 && r.latency() > 2*c.unloaded && !r.stalled():
-		// Cuts are not helping. A low limit is left alone: it is probably one
-		// client's share, and a dip out of turn would measure the others' queue.
-		c.startOpeningDip(limit, maxRepeats)
-	}
+	c.phase, c.limit = shedding, limit
+	c.remember()
 }

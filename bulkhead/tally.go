@@ -1,6 +1,9 @@
 package bulkhead
 
-import "math"
+import (
+	"math"
+	"time"
+)
 
 // A tally sums up the latencies of some calls, in seconds.
 type tally struct {
@@ -38,3 +41,16 @@ func (t *tally) spread() float64 {
 
 // noise is the standard error of the mean, as a share of the mean.
 func (t *tally) noise() float64 { return math.Sqrt(t.spread() / t.calls) }
+
+// slowerThan reports whether the mean is above latency by more than its noise.
+func (t *tally) slowerThan(latency float64) bool { return t.latency()*(1-t.noise()) > latency }
+
+// blend moves a running mean towards x by weight, at most 1. The first x is the mean.
+func blend(mean, x, weight float64) float64 {
+	if mean == 0 {
+		return x
+	}
+	return mean + (x-mean)*min(weight, 1)
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

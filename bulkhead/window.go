@@ -1,75 +1,78 @@
 package bulkhead
 
-import "time"
-
 const (
-	// slow is the multiple of the unloaded latency that suggests a queue.
-	slow = 1.5
+	// A window is reviewed when it has this many seconds and calls, or fewer calls under a low limit.
+	// With less, chance moves the limit. With more, an overload is noticed late.
+	minSpan, minCalls = 0.05, 10
 
-	// A window is judged when it has this much, or sooner under a low limit.
-	minSpan, minCalls = 50 * time.Millisecond, 10
+	// recentSpan is how many seconds of windows are recent, with the same trade.
+	recentSpan = 0.5
+
+	// A limit holds traffic back if this share of it is in use: mostlyUsed if calls
+	// were refused, and fullyUsed if not. With less, one burst starts an overload or
+	// prolongs it. With more, a limit of a few permits never seems to be reached.
+	mostlyUsed, fullyUsed = 0.7, 0.9
 )
 
 // A window is the calls that finished since the limit was last reviewed.
 type window struct {
 	tally
-	start    time.Duration
-	area     float64 // running calls, integrated over time
+	span     float64 // seconds
+	area     float64 // running calls, integrated over the span
 	admitted float64
 	refused  bool
 }
 
-// A reading is what a window says so far.
-type reading struct {
-	window
-	span       float64 // seconds
-	busy       float64 // mean number of running calls
-	throughput float64
-}
+// busy is the mean number of running calls.
+func (w *window) busy() float64 { return w.area / w.span }
 
-// slowerThan reports whether the latency is above the given one, beyond noise.
-func (r *reading) slowerThan(latency float64) bool { return r.latency()*(1-r.noise()) > latency }
+func (w *window) throughput() float64 { return w.useful() / w.span }
 
 // reviewWindow moves the limit and starts a new window, if this one has seen enough.
 func (c *controller) reviewWindow() {
 	w := &c.window
-	if c.now-w.start < minSpan || c.dipIfDue() {
+	enough := min(minCalls, float64(max(c.steadyLimit(), spare)))
+	if w.span < minSpan || c.dipIfDue() || w.calls < enough {
 		return
 	}
-	span := (c.now - w.start).Seconds()
-	if w.calls < min(minCalls, float64(max(c.steadyLimit(), 2))) || span < c.unloaded/2 {
-		return
-	}
-	r := &reading{*w, span, w.area / span, w.useful() / span}
 	switch {
-	case r.stalled():
-		c.shed(r, min(r.busy/2, c.throughput*c.unloaded))
+	case w.stalled():
+		c.stall(w)
 	case c.unloaded == 0:
-		c.unloaded, c.recent, c.throughput, c.watched = r.latency(), r.latency(), r.throughput, span
-		c.usualSpread = r.spread()
-	case c.phase == wary && c.falseAlarm(r):
-		c.unloaded = r.latency()
-		c.open()
-	case c.binds(r), c.overloaded() && r.slowerThan(slow*c.unloaded):
-		if !c.regulate(r) {
+		c.learnUsual(w)
+	case c.saturated(w):
+		if !c.regulate(w) {
 			return
 		}
+	case c.overloaded():
+		c.phase, c.limit = easing, min(growth*c.limit, float64(c.ceiling))
+		if !w.slowerThan(slow * c.unloaded) {
+			c.episode.calmAt = c.now
+		}
 	default:
-		c.watch(r)
+		c.watch(w)
 	}
-	if !r.stalled() {
-		c.recent += (r.latency() - c.recent) * min(1, span)
+	if !w.stalled() {
+		c.recent = blend(c.recent, w.latency(), w.span/recentSpan)
+		c.throughput = blend(c.throughput, w.throughput(), w.span/recentSpan)
 	}
-	c.window = window{start: c.now}
+	c.window = window{}
 }
 
-// binds reports whether the limit is what held the traffic back. A refusal alone
-// does not show that: a burst of callers with no time to wait causes some.
-func (c *controller) binds(r *reading) bool {
-	used := r.busy / float64(c.steadyLimit())
-	if c.phase == shedding {
-		// Where calls may not wait, a permit is idle until the next arrives.
-		return used >= 0.9 || used >= 0.7 && r.refused
+// saturated reports whether callers want more than the dependency can take.
+func (c *controller) saturated(w *window) bool {
+	limit := float64(c.steadyLimit())
+	if c.phase == wary {
+		limit = min(max(limit, c.bearable(w)), float64(c.ceiling)) // it may be about to rise
 	}
-	return used >= 0.9 && r.refused
+	queued := w.slowerThan(slow * c.unloaded)
+	switch {
+	case w.refused && w.busy() >= mostlyUsed*limit:
+		return true
+	case c.phase == shedding:
+		return queued || w.busy() >= fullyUsed*limit
+	}
+	// A client that has room yields to a queue that is no burst, or it would starve the others.
+	lasting := c.now-c.episode.calmAt > seconds(c.budget)
+	return c.phase == easing && queued && (lasting || w.busy() > c.bearable(w))
 }

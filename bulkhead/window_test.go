@@ -3,7 +3,6 @@ package bulkhead
 import (
 	"cmp"
 	"testing"
-	"time"
 
 	"github.com/resilience/resilience/internal/testkit"
 )
@@ -11,107 +10,104 @@ import (
 // seen describes a window. By default it is a second with 500 calls, and as many
 // running as their latency explains.
 type seen struct {
-	span                   time.Duration
-	calls, stuck, admitted float64
-	latency, spread, busy  float64
-	quickest               float64
-	refused                bool
+	span, calls, stuck, admitted    float64
+	latency, spread, busy, quickest float64
+	refused                         bool
 }
 
-func (s seen) showTo(c *controller) {
-	span, calls := cmp.Or(s.span, sec), cmp.Or(s.calls, 500)
-	busy := cmp.Or(s.busy, calls*s.latency/span.Seconds())
+// showTo has c review the window, and reports whether it started the next.
+func (s seen) showTo(c *controller) (reviewed bool) {
+	span, calls := cmp.Or(s.span, 1), cmp.Or(s.calls, 500)
+	busy := cmp.Or(s.busy, calls*s.latency/span)
 	c.flight.newer = int(busy)
-	c.window = window{tallyOf(calls, s.stuck, s.latency, s.spread), present - span, busy * span.Seconds(), cmp.Or(s.admitted, calls), s.refused}
+	c.window = window{tallyOf(calls, s.stuck, s.latency, s.spread), span, busy * span, cmp.Or(s.admitted, calls), s.refused}
 	c.window.quickest = cmp.Or(s.quickest, s.latency)
 	c.reviewWindow()
+	return c.window.span == 0
 }
 
-func TestWhatAWindowDoes(t *testing.T) {
-	level := func(c *controller) { c.suspicion.since = present - 2600*ms }
-	// Before the suspicion there were 500 calls a second, with the spread usual.
-	varying := func(usual, now float64) func(*controller) {
-		return func(c *controller) { c.usualSpread, c.suspicion.spread, c.suspicion.rate = usual, now, 500 }
+type windowCase struct {
+	name string
+	c    *controller
+	seen seen
+	want summary
+}
+
+func checkWindows(t *testing.T, cases []windowCase) {
+	t.Helper()
+	for _, tc := range cases {
+		t.Run(tc.name, func(t *testing.T) {
+			tc.seen.showTo(tc.c)
+			expect(t, tc.c, tc.want)
+		})
 	}
+}
+
+func TestWhatAWindowDoesWhileOpen(t *testing.T) {
+	checkWindows(t, []windowCase{
+		{"the first gives the unloaded latency", known(open, 0, func(c *controller) { c.unloaded = 0 }), seen{latency: 0.3}, summary{open, 1000, 0, 0.3}},
+		{"early ones weigh more", known(open, 0, func(c *controller) { c.usual.watched = 1 }), seen{latency: 0.12}, summary{open, 1000, 0, 0.11}},
+		{"a little slower", known(open, 0), seen{latency: 0.149}, summary{open, 1000, 0, 0.10245}},
+		{"slow", known(open, 0), seen{latency: 0.152, busy: 100}, summary{wary, 169, 0, 0}},
+		{"slow, perhaps by chance", known(open, 0), seen{latency: 0.2, calls: 10, spread: 1}, summary{open, 1000, 0, 0.105}},
+		{"slow and piling up", known(open, 0), seen{latency: 0.2, admitted: 810}, summary{wary, 100, 0, 0}},
+		{"slow and piling up, perhaps by chance", known(open, 0), seen{latency: 0.2, admitted: 800}, summary{wary, 169, 0, 0}},
+		{"piling up only because answers paused", known(open, 0), seen{latency: 0.2, calls: 200, busy: 100, admitted: 500}, summary{wary, 169, 0, 0}},
+		{"piling up, with latencies unalike", known(open, 0), seen{latency: 0.2, spread: 0.025, admitted: 900}, summary{wary, 169, 0, 0}},
+		{"piling up, with time to serve them", known(open, 0, within(4)), seen{latency: 0.2, admitted: 900}, summary{wary, 666, 0, 0}},
+		{"half are stuck", known(open, 0, within(30)), seen{latency: 1, calls: 400, stuck: 200}, summary{wary, 584, 0, 0}},
+		{"most are stuck", known(open, 0), seen{latency: 1, calls: 480, stuck: 241}, summary{shedding, 50, 30, 0}},
+		{"refusing at the ceiling", known(open, 0, func(c *controller) { c.ceiling = 50 }), seen{latency: 0.1, refused: true}, summary{shedding, 50, 0, 0}},
+	})
+}
+
+func TestWhatAWindowDoesWhileWary(t *testing.T) {
+	varied := func(c *controller) { c.usual.spread = 1 }
+	checkWindows(t, []windowCase{
+		{"quick again", known(wary, 169), seen{latency: 0.14}, summary{open, 1000, 0, 0.102}},
+		{"a queue is not learned", known(wary, 169), seen{latency: 0.3}, summary{wary, 169, 0, 0}},
+		{"slower work, which varies more", known(wary, 169), seen{latency: 0.512, spread: 0.06, busy: 168}, summary{wary, 388, 0, 0.1206}},
+		{"far slower work", known(wary, 169), seen{latency: 2, spread: 0.06, busy: 168}, summary{wary, 718, 0, 0.195}},
+		{"far slower work, with time for it", known(wary, 169, within(3.6)), seen{latency: 2, spread: 0.06, busy: 168}, summary{wary, 851, 0, 0.195}},
+		{"slower work, with a call stuck", known(wary, 169), seen{latency: 0.512, spread: 0.06, busy: 168, stuck: 1}, summary{wary, 169, 0, 0}},
+		{"a queue for work that varies widely", known(wary, 169, varied), seen{latency: 0.512, spread: 0.07, busy: 168}, summary{wary, 169, 0, 0}},
+		{"some calls are still quick", known(wary, 169, varied), seen{latency: 0.512, spread: 0.07, busy: 168, quickest: 0.09}, summary{wary, 388, 0, 0.1206}},
+		{"refusing", known(wary, 110), seen{latency: 0.2, refused: true}, summary{shedding, 64, 30, 0}},
+		{"refusing, when more could be served in time", known(wary, 110, within(1)), seen{latency: 0.2, refused: true}, summary{wary, 166, 0, 0}},
+		{"refusing, with a deep queue", known(wary, 200), seen{latency: 0.4, span: 0.1, calls: 40, busy: 200, refused: true}, summary{shedding, 52, 24, 0}},
+	})
+}
+
+func TestWhatAWindowDoesInAnOverload(t *testing.T) {
+	settledAt := func(limit float64) func(*controller) { return func(c *controller) { c.episode.settled = limit } }
 	due := func(recent float64) func(*controller) {
 		return func(c *controller) { c.episode.nextDip, c.recent = present, recent }
 	}
-	for _, tc := range []struct {
-		name string
-		c    *controller
-		seen seen
-		want summary
-	}{
-		{"the first gives the unloaded latency", known(open, 0, func(c *controller) { c.unloaded = 0 }), seen{latency: 0.3}, summary{open, 1000, 0, 0.3}},
-		{"early ones weigh more", known(open, 0, func(c *controller) { c.watched = 1 }), seen{latency: 0.12}, summary{open, 1000, 0, 0.11}},
-		{"a little slower", known(open, 0), seen{latency: 0.149}, summary{open, 1000, 0, 0.10245}},
-		{"an old suspicion counts for nothing", known(open, 0), seen{latency: 0.12, calls: 700}, summary{open, 1000, 0, 0.101}},
-		{"a little quicker", known(open, 0), seen{latency: 0.07}, summary{open, 1000, 0, 0.0985}},
-		{"much quicker", known(open, 0), seen{latency: 0.06}, summary{open, 1000, 0, 0.08}},
-		{"much quicker, perhaps by chance", known(open, 0), seen{latency: 0.06, calls: 100, spread: 1}, summary{open, 1000, 0, 0.098}},
-		{"slow", known(open, 0), seen{latency: 0.152, busy: 100}, summary{wary, 169, 0, 0.1026}},
-		{"slow, perhaps by chance", known(open, 0), seen{latency: 0.2, calls: 10, spread: 1}, summary{open, 1000, 0, 0.105}},
-		{"slow and piling up", known(open, 0), seen{latency: 0.2, admitted: 810}, summary{wary, 100, 0, 0.105}},
-		{"slow and piling up, perhaps by chance", known(open, 0), seen{latency: 0.2, admitted: 800}, summary{wary, 169, 0, 0.105}},
-		{"piling up in a pause", known(open, 0), seen{latency: 0.2, calls: 340, busy: 100, admitted: 900}, summary{wary, 169, 0, 0.105}},
-		{"piling up, with latencies unalike", known(open, 0), seen{latency: 0.2, spread: 0.11, admitted: 900}, summary{wary, 169, 0, 0.105}},
-		{"half are stuck", known(open, 0), seen{latency: 1, calls: 400, stuck: 200}, summary{wary, 584, 0, 0.145}},
-		{"most are stuck", known(open, 0), seen{latency: 1, calls: 480, stuck: 241}, summary{shedding, 50, 60, 0}},
-		{"refusing at the ceiling", known(open, 0, func(c *controller) { c.ceiling = 50 }), seen{latency: 0.1, refused: true}, summary{shedding, 50, 0, 0}},
-
-		{"quick again", known(wary, 169), seen{latency: 0.14}, summary{open, 1000, 0, 0}},
-		{"throughput rose", known(wary, 169), seen{latency: 0.2, calls: 660}, summary{open, 1000, 0, 0.2}},
-		{"throughput rose, perhaps by chance", known(wary, 169), seen{latency: 0.2, calls: 640, busy: 100}, summary{wary, 169, 0, 0}},
-		{"latency is level", known(wary, 169, level), seen{latency: 0.22}, summary{open, 1000, 0, 0.22}},
-		{"latency is level, but calls are refused", known(wary, 169, level), seen{latency: 0.2, refused: true}, summary{wary, 169, 0, 0}},
-		{"latency goes on rising", known(wary, 169, level), seen{latency: 0.24, busy: 100}, summary{wary, 169, 0, 0}},
-		{"slowing by degrees", known(wary, 169), seen{latency: 0.288}, summary{wary, 219, 0, 0}},
-		{"slower work, which varies more", known(wary, 169, varying(0.06, 0.06)), seen{latency: 0.512, spread: 0.06, busy: 168}, summary{wary, 388, 0, 0}},
-		{"far slower work", known(wary, 169, varying(0.06, 0.06)), seen{latency: 2, spread: 0.06, busy: 168}, summary{wary, 718, 0, 0}},
-		{"slower work, with a call stuck", known(wary, 169, varying(0.06, 0.06)), seen{latency: 0.512, spread: 0.06, busy: 168, stuck: 1}, summary{wary, 169, 0, 0}},
-		{"a queue for work that varies widely", known(wary, 169, varying(1, 0.07)), seen{latency: 0.512, spread: 0.07, busy: 168}, summary{wary, 169, 0, 0}},
-		{"a queue for work that never varies", known(wary, 169, varying(0, 0.024)), seen{latency: 0.512, spread: 0.01, busy: 168}, summary{wary, 169, 0, 0}},
-		{"some calls are still quick", known(wary, 169, varying(1, 0.07)), seen{latency: 0.512, spread: 0.07, busy: 168, quickest: 0.09}, summary{wary, 388, 0, 0}},
-		{"slowing too far", known(wary, 169), seen{latency: 0.51, busy: 144}, summary{wary, 169, 0, 0}},
-		{"at the limit, with nobody refused", known(wary, 169), seen{latency: 0.2, busy: 168}, summary{wary, 169, 0, 0}},
-		{"refusing", known(wary, 110), seen{latency: 0.2, refused: true}, summary{shedding, 64, 12, 0}},
-		{"refusing, with a deep queue", known(wary, 200), seen{latency: 0.4, span: 100 * ms, calls: 40, busy: 200, refused: true}, summary{shedding, 52, 25, 0}},
-		{"refusing, with a very deep queue", known(wary, 800), seen{latency: 1.6, refused: true}, summary{shedding, 64, 51, 0}},
-
+	checkWindows(t, []windowCase{
 		{"steady", known(shedding, 64), seen{latency: 0.128}, summary{shedding, 64, 0, 0}},
-		{"a small change is smoothed", known(shedding, 72), seen{latency: 0.12, calls: 600}, summary{shedding, 70, 0, 0}},
-		{"a fall in capacity is not", known(shedding, 64), seen{latency: 0.2, calls: 300}, summary{shedding, 39, 0, 0}},
+		{"capacity falls", known(shedding, 64), seen{latency: 0.2, calls: 300}, summary{shedding, 39, 0, 0}},
 		{"errors take permits too", known(shedding, 64), seen{latency: 0.128, calls: 400, busy: 64}, summary{shedding, 64, 0, 0}},
 		{"stuck calls are no throughput", known(shedding, 100), seen{latency: 0.2, stuck: 200}, summary{shedding, 39, 0, 0}},
-		{"no queue", known(shedding, 64), seen{latency: 0.1, calls: 640}, summary{shedding, 106, 0, 0}},
-		{"still no queue", known(shedding, 64, func(c *controller) { c.episode.boost = 0.6 }), seen{latency: 0.1, calls: 640}, summary{shedding, 131, 0, 0}},
-		{"a queue again", known(shedding, 64, func(c *controller) { c.episode.boost = 0.6 }), seen{latency: 0.128}, summary{shedding, 64, 0, 0}},
-		{"quicker than unloaded", known(shedding, 65, func(c *controller) { c.unloaded = 0.2 }), seen{latency: 0.13}, summary{shedding, 118, 0, 0.143}},
-		{"far quicker than unloaded", known(easing, 400, func(c *controller) { c.unloaded = 1 }), seen{latency: 0.1}, summary{easing, 800, 0, 0.5}},
-		{"only the quick have finished", known(easing, 400), seen{latency: 0.01, busy: 50}, summary{easing, 800, 0, 0}},
-		{"a near timeout", known(shedding, 64, func(c *controller) { c.episode.cutoff = 0.14 }), seen{latency: 0.128}, summary{shedding, 58, 0, 0}},
-		{"a very near timeout", known(shedding, 50, func(c *controller) { c.episode.cutoff = 0.11 }), seen{latency: 0.1}, summary{shedding, 52, 0, 0}},
+		{"no queue", known(shedding, 64), seen{latency: 0.1, calls: 642}, summary{shedding, 130, 0, 0}},
+		{"no queue, but a call is stuck", known(shedding, 64), seen{latency: 0.1, calls: 640, stuck: 38}, summary{shedding, 77, 0, 0}},
+		{"far quicker than unloaded", known(shedding, 65, func(c *controller) { c.unloaded = 0.8 }), seen{latency: 0.125}, summary{shedding, 189, 0, 0.1875}},
+		{"a near timeout", known(shedding, 64, within(0.15)), seen{latency: 0.128}, summary{shedding, 56, 0, 0}},
+		{"a very near timeout", known(shedding, 60, within(0.12)), seen{latency: 0.115, calls: 505}, summary{shedding, 50, 0, 0}},
+		{"a very near timeout, and no queue", known(shedding, 4, within(0.12)), seen{latency: 0.1, calls: 40}, summary{shedding, 5, 0, 0}},
 		{"stalled again", known(shedding, 64), seen{latency: 1, calls: 64, stuck: 64}, summary{shedding, 32, 0, 0}},
-		{"cuts do not help", known(shedding, 20, func(c *controller) { c.episode.settled = 64 }), seen{latency: 0.4, calls: 50}, summary{shedding, 8, 8, 0}},
-		{"a cut that is not deep", known(shedding, 20, func(c *controller) { c.episode.settled = 24 }), seen{latency: 0.4, calls: 50}, summary{shedding, 8, 0, 0}},
-		{"a deep cut that helped", known(shedding, 7, func(c *controller) { c.episode.settled = 64 }), seen{latency: 0.14, calls: 50}, summary{shedding, 8, 0, 0}},
-		{"no queue, but a call is stuck", known(shedding, 64), seen{latency: 0.1, calls: 640, stuck: 40}, summary{shedding, 70, 0, 0}},
-		{"a new overload is not smoothed", known(easing, 72), seen{latency: 0.12, calls: 600, refused: true}, summary{shedding, 77, 0, 0}},
-		{"cuts to a small share", known(shedding, 4, func(c *controller) { c.episode.settled = 15 }), seen{latency: 0.4, calls: 10}, summary{shedding, 3, 0, 0}},
+		{"cuts do not help", known(shedding, 20, settledAt(64)), seen{latency: 0.4, calls: 50}, summary{shedding, 8, 8, 0}},
+		{"a cut that is not deep", known(shedding, 20, settledAt(24)), seen{latency: 0.4, calls: 50}, summary{shedding, 8, 0, 0}},
+		{"a deep cut that helped", known(shedding, 7, settledAt(64)), seen{latency: 0.14, calls: 50}, summary{shedding, 8, 0, 0}},
+		{"cuts to a small share", known(shedding, 4, settledAt(15)), seen{latency: 0.4, calls: 10}, summary{shedding, 3, 0, 0}},
 		{"refusing, with no queue to keep permits busy", known(shedding, 90), seen{latency: 0.128, refused: true}, summary{shedding, 64, 0, 0}},
 		{"refusing a burst", known(shedding, 92), seen{latency: 0.128, refused: true}, summary{easing, 184, 0, 0}},
 		{"room", known(shedding, 64), seen{latency: 0.114}, summary{easing, 128, 0, 0}},
 		{"room, in other clients' queue", known(easing, 500), seen{latency: 0.2}, summary{shedding, 64, 0, 0}},
-		{"a dip is due", known(shedding, 64, due(0.15)), seen{latency: 0.128}, summary{shedding, 64, 12, 0}},
-		{"a dip is due, with a short queue", known(easing, 500, due(0.125)), seen{latency: 0.128}, summary{easing, 500, 25, 0}},
+		{"room, in a burst's queue", known(easing, 500, within(2)), seen{latency: 0.2}, summary{easing, 1000, 0, 0}},
+		{"room, in a queue that has outlasted a burst", known(easing, 500, within(0.9)), seen{latency: 0.2}, summary{shedding, 64, 0, 0}},
+		{"a dip is due", known(shedding, 64, due(0.15)), seen{latency: 0.128}, summary{shedding, 64, 30, 0}},
 		{"a dip is due, with no queue", known(easing, 600, due(0.119)), seen{latency: 0.1}, summary{easing, 1000, 0, 0}},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
-			tc.seen.showTo(tc.c)
-			expect(t, tc.c, tc.want)
-			testkit.Equal(t, "next window's start", tc.c.window.start, present)
-		})
-	}
+	})
 }
 
 func TestWhenAWindowHasSeenEnough(t *testing.T) {
@@ -121,52 +117,42 @@ func TestWhenAWindowHasSeenEnough(t *testing.T) {
 		seen seen
 		want bool
 	}{
-		{"the least", known(open, 0), seen{latency: 0.1, calls: 10, span: 50 * ms}, true},
+		{"the least", known(open, 0), seen{latency: 0.1, calls: 10, span: 0.05}, true},
 		{"too few calls", known(open, 0), seen{latency: 0.1, calls: 9}, false},
-		{"too short", known(open, 0, func(c *controller) { c.unloaded = 0.01 }), seen{latency: 0.01, span: 49 * ms}, false},
-		{"too short for slow calls", known(open, 0, func(c *controller) { c.unloaded = 1 }), seen{latency: 1, span: 499 * ms, busy: 1}, false},
+		{"too short", known(open, 0), seen{latency: 0.1, span: 0.049}, false},
 		{"a low limit", known(shedding, 1), seen{latency: 1, calls: 2, stuck: 2}, true},
 		{"one call", known(shedding, 1), seen{latency: 1, calls: 1, stuck: 1}, false},
 		{"too few to regulate", known(shedding, 1), seen{latency: 0.12, calls: 9}, false},
-		{"under two calls' time", known(shedding, 64), seen{latency: 0.128, calls: 125, span: 250 * ms}, false},
-		{"short but precise", known(shedding, 64), seen{latency: 0.128, calls: 150, span: 300 * ms, spread: 0.7}, true},
-		{"short and noisy", known(shedding, 64), seen{latency: 0.128, calls: 150, span: 300 * ms, spread: 0.8}, false},
-		{"short and incomplete", known(shedding, 64), seen{latency: 0.09, calls: 150, span: 300 * ms, busy: 64}, false},
-		{"noisy but long", known(shedding, 64), seen{latency: 0.128, calls: 250, span: 500 * ms, spread: 5}, true},
-		{"a deep queue, perhaps by chance", known(shedding, 64), seen{latency: 0.4, calls: 10, span: 100 * ms, spread: 0.7, busy: 64}, false},
+		{"under two calls' time", known(shedding, 64), seen{latency: 0.128, calls: 125, span: 0.25}, false},
+		{"short but precise", known(shedding, 64), seen{latency: 0.128, calls: 150, span: 0.3, spread: 0.7}, true},
+		{"short and noisy", known(shedding, 64), seen{latency: 0.128, calls: 150, span: 0.3, spread: 0.8}, false},
+		{"noisy but long", known(shedding, 64), seen{latency: 0.128, calls: 250, span: 0.5, spread: 5}, true},
+		{"a deep queue, perhaps by chance", known(shedding, 64), seen{latency: 0.4, calls: 10, span: 0.1, spread: 0.7, busy: 64}, false},
 	} {
-		tc.seen.showTo(tc.c)
-		testkit.Equal(t, tc.name, tc.c.window.start == present, tc.want)
+		testkit.Equal(t, tc.name, tc.seen.showTo(tc.c), tc.want)
 	}
 }
 
-func TestHowAnEpisodeBegins(t *testing.T) {
-	stalled, refusing := seen{latency: 1, calls: 100, stuck: 100}, seen{latency: 0.2, refused: true}
-	justReopened := func(c *controller) { c.reopenAt = present + 1 }
-	for _, tc := range []struct {
-		name   string
-		c      *controller
-		seen   seen
-		outage bool
-		loaded float64
+func TestWhenAStallIsTakenForAnOutage(t *testing.T) {
+	for name, tc := range map[string]struct {
+		c    *controller
+		want bool
 	}{
-		{"answers stopped", known(open, 0), stalled, true, 0},
-		{"answers slowed and stopped", known(open, 0, func(c *controller) { c.lastAnswer.took = 500 * ms }), stalled, false, 0},
-		{"answers stopped again", known(open, 0, justReopened), stalled, false, 0},
-		{"refusing", known(wary, 100), refusing, false, 0.2},
-		{"refusing again", known(wary, 100, justReopened), refusing, false, 0},
+		"answers stopped":            {known(open, 0), true},
+		"answers slowed and stopped": {known(open, 0, func(c *controller) { c.answerTime = 0.5 }), false},
+		"answers stopped again":      {known(open, 0, func(c *controller) { c.outageAt = present + 1 }), false},
+		"in an overload":             {known(shedding, 64), false},
 	} {
-		tc.seen.showTo(tc.c)
-		if want := (episode{outage: tc.outage, loaded: tc.loaded, trusted: 0.1, nextDip: 104 * sec}); tc.c.episode != want {
-			t.Errorf("%s: the episode is %+v, want %+v", tc.name, tc.c.episode, want)
-		}
+		seen{latency: 1, calls: 100, stuck: 100}.showTo(tc.c)
+		testkit.Equal(t, name, tc.c.episode.outage, tc.want)
 	}
 }
 
 func TestAWindowUpdatesTheEstimates(t *testing.T) {
 	c := known(open, 0)
-	seen{span: 250 * ms, calls: 100, latency: 0.12, spread: 0.8}.showTo(c)
-	testkit.Equal(t, "recent, throughput, spread", []float64{c.recent, c.throughput, c.usualSpread}, []float64{0.105, 450, 0.01}, approx)
+	seen{span: 0.25, calls: 100, latency: 0.12, spread: 0.86}.showTo(c)
+	testkit.Equal(t, "recent, throughput, usual rate and spread",
+		[]float64{c.recent, c.throughput, c.usual.rate, c.usual.spread}, []float64{0.11, 450, 498.75, 0.07}, approx)
 }
 
 func TestEachSlowWindowIsRemembered(t *testing.T) {
