@@ -28,7 +28,7 @@ func overloadFigures(scratch string) error {
 	if err := json.Unmarshal(data, &report); err != nil {
 		return err
 	}
-	return errors.Join(rewrite("overload.md", map[string]string{"overloads": report.Table}), plotOverload(report.Curves))
+	return errors.Join(rewrite("overload.md", map[string]string{"overloads": report.Table, "random": report.Random}), plotOverload(report.Curves))
 }
 
 func plotOverload(curves []outage.Curve) error {

@@ -73,6 +73,13 @@ var (
 		return float64(s.arrived().Served().P99()) / float64(s.unlimited().Served().P99())
 	}}
 
+	// These three need no capacity or baseline, and suit any dependency.
+	ofAll = figure{metric{title: "served", format: "%.1f%%"}, func(s sample) float64 { return 100 * s.arrived().Success() }}
+	rate  = figure{metric{title: "served", format: "%.0f/s"}, func(s sample) float64 {
+		return float64(len(s.calls.Ended(s.from, s.until).Served())) / (s.until - s.from).Seconds()
+	}}
+	tail = figure{metric{title: "p99", format: "%.2fs"}, func(s sample) float64 { return s.arrived().Served().P99().Seconds() }}
+
 	// leastShare is what the client that got least got, over an equal share.
 	leastShare = figure{metric{title: "of an equal share for the least served", format: "%.2f"}, func(s sample) float64 {
 		served, each := s.arrived().Served(), make([]int, s.load.Clients)

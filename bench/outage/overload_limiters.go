@@ -12,13 +12,12 @@ import (
 
 	"github.com/resilience/resilience/bench/internal/settings"
 	"github.com/resilience/resilience/bench/sim"
-	"github.com/resilience/resilience/bulkhead"
-	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
-// ceiling is the most calls in flight, for a limiter that asks.
+// ceiling is the most calls in flight, as in standard.New, for a limiter that asks.
 const ceiling = 1000
 
 // A limiter is a pipeline that meets overloads.
@@ -32,10 +31,8 @@ func (o overload) run(t *testing.T, l limiter) sim.Calls {
 }
 
 var (
-	adaptiveBulkhead = limiter{"resilience", func(d time.Duration) sim.Guard {
-		return sim.Policies(timeout.New(d), circuit.New(circuit.WithAdaptive()), bulkhead.New(ceiling, bulkhead.WithAdaptive()), retry.New())
-	}}
-	noLimiter = limiter{"no limiter", func(d time.Duration) sim.Guard { return sim.Policies(timeout.New(d), retry.New()) }}
+	adaptiveBulkhead = limiter{"resilience", func(d time.Duration) sim.Guard { return sim.Policies(standard.New("dependency", d)) }}
+	noLimiter        = limiter{"no limiter", func(d time.Duration) sim.Guard { return sim.Policies(timeout.New(d), retry.New()) }}
 
 	defaultFailsafeLimiter = failsafeLimiter("failsafe-go", func(b limiterBuilder) limiterBuilder { return b })
 	// The best of the tunings that TestTuneFailsafeLimiter tries.

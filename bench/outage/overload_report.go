@@ -10,6 +10,7 @@ import (
 // An OverloadReport is how the limiters fared in every overload.
 type OverloadReport struct {
 	Table  string // in Markdown
+	Random string // the same, of the random dependencies
 	Curves []Curve
 }
 
@@ -27,7 +28,7 @@ type Point struct {
 }
 
 func reportOverloads(t *testing.T) (r OverloadReport) {
-	limiters := []limiter{adaptiveBulkhead, defaultFailsafeLimiter, tunedFailsafeLimiter}
+	limiters := []limiter{adaptiveBulkhead, defaultFailsafeLimiter, tunedFailsafeLimiter, noLimiter}
 	lines := []string{"| Scenario |", "|---|"}
 	for _, l := range limiters {
 		lines[0], lines[1] = lines[0]+" "+l.name+" |", lines[1]+"---|"
@@ -47,8 +48,8 @@ func reportOverloads(t *testing.T) (r OverloadReport) {
 			}
 		}
 	}
-	r.Table = strings.Join(lines, "\n")
-	for _, l := range append(limiters, noLimiter) {
+	r.Table, r.Random = strings.Join(lines, "\n"), duelTable(duels(t, randomCases))
+	for _, l := range limiters {
 		r.Curves = append(r.Curves, curve(t, l))
 	}
 	return r

@@ -2,6 +2,7 @@ package outage
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/resilience/resilience/bench/sim"
@@ -15,6 +16,8 @@ type overload struct {
 	sim.Load
 	timeout time.Duration // 0 for the shared setting
 	long    bool          // too long for every run of the tests
+	seeds   int           // that a thorough run tries; 0 for the usual number
+	unlucky int           // how many of those may miss a target
 	periods []period
 }
 
@@ -86,10 +89,13 @@ func unharmed(name, title string, l sim.Load) overload {
 }
 
 // Periods last a multiple of 8s where they can, to hold a fair number of dips.
-var overloads = []overload{
+var overloads = slices.Concat(queueing, otherShapes, guards)
+
+// queueing are steady traffic to workers behind a queue.
+var queueing = []overload{
 	{name: "50", Load: tripled(50, 26*sec), periods: []period{{"3× load on 50 workers, from 10s in", 10 * sec, 26 * sec, wants(93, 1.5)}}},
-	{name: "50-later", Load: tripled(50, 616*sec), long: true, periods: []period{{"The same after 10 minutes", 600 * sec, 616 * sec, wants(93, 1.5)}}},
-	{name: "400", Load: tripled(400, 18*sec), periods: []period{{"3× load on 400 workers", 10 * sec, 18 * sec, wants(93, 1.5)}}},
+	{name: "50-later", Load: tripled(50, 616*sec), long: true, seeds: 1, periods: []period{{"The same after 10 minutes", 600 * sec, 616 * sec, wants(93, 1.5)}}},
+	{name: "400", Load: tripled(400, 18*sec), long: true, periods: []period{{"3× load on 400 workers", 10 * sec, 18 * sec, wants(93, 1.5)}}},
 	{name: "4", Load: tripled(4, 106*sec), periods: []period{{"3× load on 4 workers", 10 * sec, 106 * sec, wants(93, 2.3)}}},
 	{name: "jump", Load: lasting(24*sec, stage(0, 250, 50), stage(10*sec, 1500, 50)), periods: []period{
 		{"Load jumps from 0.5× to 3×: the first 10s", 10 * sec, 20 * sec, wants(93, 0)},
@@ -105,7 +111,8 @@ var overloads = []overload{
 	{name: "errors", Load: withWork(tripled(50, 26*sec), sim.Mix(0.3, sim.Fails(0), usualWork)), periods: []period{
 		{"3× load, and 30% of attempts fail at once", 10 * sec, 26 * sec, wants(93, 1.5)},
 	}},
-	{name: "clients", Load: withClients(tripled(50, 42*sec), 10), periods: []period{
+	// Clients that share a dependency go wrong rarely but badly, so a few seeds show little.
+	{name: "clients", Load: withClients(tripled(50, 42*sec), 10), seeds: 20, unlucky: 1, periods: []period{
 		{"Ten clients, 3× load in all", 10 * sec, 42 * sec, wants(93, 3, leastShare.atLeast(0.4))},
 	}},
 	{name: "priority", Load: withMarked(tripled(50, 26*sec), 0.2, high), periods: []period{
@@ -117,7 +124,7 @@ var overloads = []overload{
 	{name: "hang-up", Load: withMarked(tripled(20, 26*sec), 1, hangsUp), timeout: 30 * sec, periods: []period{
 		{"3× load from callers who cancel after 900ms", 10 * sec, 26 * sec, wants(93, 0)},
 	}},
-	{name: "tenfold", Load: lasting(20*sec, stage(0, 250, 50), stage(10*sec, 5000, 50)), long: true, periods: []period{
+	{name: "tenfold", Load: lasting(20*sec, stage(0, 250, 50), stage(10*sec, 5000, 50)), long: true, seeds: 1, periods: []period{
 		{"Load jumps from 0.5× to 10×: the first 10s", 10 * sec, 20 * sec, wants(70, 0)},
 	}},
 	unharmed("cold", "a cold start at 80% load", lasting(10*sec, stage(0, 400, 50))),

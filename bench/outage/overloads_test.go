@@ -1,6 +1,7 @@
 package outage
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"os"
@@ -20,8 +21,10 @@ var (
 	tuneLimiter = flag.Bool("tune-limiter", false, "try tunings of failsafe-go's adaptive limiter, and log how each does")
 )
 
-// check reports each figure of o to log, and returns how many miss their target.
+// check reports each figure of o to log, and returns how many miss their target,
+// or 0 if only as many seeds did as may be unlucky.
 func (o overload) check(t *testing.T, n int, l limiter, log func(string, ...any)) (missed int) {
+	unlucky := map[uint64]bool{}
 	for i, samples := range o.play(t, n, l) {
 		p := o.periods[i]
 		for _, f := range p.figures {
@@ -32,8 +35,19 @@ func (o overload) check(t *testing.T, n int, l limiter, log func(string, ...any)
 			if !f.meets(v) {
 				missed, verdict = missed+1, "MISSED"
 			}
+			for _, s := range samples {
+				if !f.meets(f.of(s)) {
+					unlucky[s.load.Seed] = true
+				}
+			}
 			log("%s: %s: %s is %.2f, want %s", verdict, p.title, f.title, v, f.target)
 		}
+	}
+	if len(unlucky) > 0 {
+		log("%d seeds of %d missed a target", len(unlucky), n)
+	}
+	if n == o.seeds && len(unlucky) <= o.unlucky {
+		return 0
 	}
 	return missed
 }
@@ -48,36 +62,16 @@ func TestAdaptiveBulkheadHandlesEveryOverload(t *testing.T) {
 	n := testSeeds(t)
 	for _, o := range overloads {
 		t.Run(o.name, func(t *testing.T) {
-			if o.long && n == 1 {
-				t.Skip("a long simulation: run it with -thorough")
-			}
-			t.Parallel()
 			n := n
-			if o.long {
-				n = 1
+			if *thorough {
+				n = cmp.Or(o.seeds, n)
+			} else if o.long {
+				t.Skip("a long simulation: run it with -thorough")
 			}
 			if o.check(t, n, adaptiveBulkhead, t.Logf) > 0 {
 				t.Fail()
 			}
 		})
-	}
-}
-
-// Clients that share a dependency go wrong rarely but badly, so one seed shows little.
-func TestTenClientsShareOn19SeedsOf20(t *testing.T) {
-	if testSeeds(t) == 1 {
-		t.Skip("a long simulation: run it with -thorough")
-	}
-	o, good := overloadNamed("clients"), 0
-	for seed, s := range o.play(t, 20, adaptiveBulkhead)[0] {
-		if slices.ContainsFunc(s.figures, func(f figure) bool { return !f.meets(f.of(s)) }) {
-			t.Logf("seed %d missed a target", seed)
-		} else {
-			good++
-		}
-	}
-	if good < 19 {
-		t.Errorf("%d seeds of 20 met every target", good)
 	}
 }
 
