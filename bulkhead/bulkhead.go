@@ -28,8 +28,9 @@ func New(maxConcurrent int, opts ...Option) *Bulkhead {
 func (b *Bulkhead) Err() error { return b.permits.config.Load().err }
 
 // Reconfigure replaces the settings, as if they had been given to [New]: an
-// option that is left out returns to its default. If any is bad, or was in [New],
-// it returns that error and changes nothing.
+// option that is left out returns to its default, so without [WithAdaptive] the
+// limit becomes fixed. If any is bad, or was in [New], it returns that error and
+// changes nothing.
 //
 // Calls in flight count against the new number, so after a cut none is admitted
 // until enough have ended. Waiters keep their places and their time to wait. A

@@ -14,7 +14,7 @@ import "time"
 //
 //	open ──calls slow down──▶ wary ──calls are refused──▶ shedding ◀──▶ easing
 //	  ▲                         │                                          │
-//	  └──────false alarm────────┴────────────30s without an overload───────┘
+//	  └────they speed up again──┴────────────30s without an overload───────┘
 //
 // Times are durations from an arbitrary origin. Estimates are in seconds, and are
 // 0 until they are known.
@@ -31,14 +31,13 @@ type controller struct {
 	window   window
 
 	unloaded   float64       // latency with no queue
-	recent     float64       // latency of the last few windows, timeouts included
-	throughput float64       // answers a second in those
-	answerTime float64       // latency of the last few answers
+	throughput float64       // answers a second in the last few windows
+	recent     float64       // latency of the last few answers
 	budget     float64       // the time that calls have before they are cut off
 	lastAnswer time.Duration // when the newest call that has been answered was admitted
 
 	usual    usual
-	waryRoom float64 // while wary: for the calls that were running when they slowed down
+	waryRoom float64 // while wary, the least that the limit may be
 	episode  episode // while shedding or easing
 	dip      dip
 	outageAt time.Duration // the earliest that a stall may be taken for an outage

@@ -23,7 +23,7 @@ var approx = cmpopts.EquateApprox(1e-3, 0)
 func known(p phase, limit float64, edits ...func(*controller)) *controller {
 	c := &controller{
 		ceiling: 1000, started: true, now: present, phase: p, limit: limit, waryRoom: limit, forgetAt: present + 10*sec,
-		unloaded: 0.1, recent: 0.1, answerTime: 0.1, throughput: 500, usual: usual{watched: 20, rate: 500, throughput: 500, spread: 0.06},
+		unloaded: 0.1, recent: 0.1, throughput: 500, usual: usual{watched: 20, rate: 500, throughput: 500, spread: 0.06},
 		flight: flight{since: present}, lastAnswer: present - 100*ms,
 	}
 	if c.overloaded() {
@@ -212,7 +212,7 @@ func TestATallyKnowsItsQuickestCall(t *testing.T) {
 func TestAnOvertakenTimeoutIsStuckIfAnswersAreLateToo(t *testing.T) {
 	for answers, want := range map[float64]float64{0.3: 0, 0.4: 1} {
 		c := known(open, 0)
-		c.answerTime = answers
+		c.recent = answers
 		c.measure(ticket{start: present - sec}, timedOut, sec)
 		testkit.Equal(t, "stuck", c.window.stuck, want)
 	}

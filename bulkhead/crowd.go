@@ -2,20 +2,20 @@ package bulkhead
 
 import "time"
 
-// lasting is how long a queue must stand before it is taken for an overload
-// rather than a burst.
+// lasting is how long a queue must stand to be taken for an overload. With less,
+// a burst's waits are cut short. With more, short deadlines starve for longer.
 const lasting = 2 * time.Second
 
 // A crowd is what is known of one priority's waiters since there were last none.
 //
-// In an overload a first-come, first-served queue grows until its most patient
-// callers give up, and the others never reach its head. So once callers are
-// being refused anyway, those like them wait no longer than the least patient.
-// That shortens the queue, and as many are served.
+// In an overload a first-come, first-served queue grows until even the longest
+// waits run out, so a call with a short deadline never reaches its head. Once
+// waits of some length are running out anyway, they are cut to the shortest wait
+// among the callers. That shortens the queue, and as many calls are served.
 type crowd struct {
 	since    time.Time
-	shortest time.Duration // the least patience that any had
-	exceeded time.Duration // the most that ran out once the queue had lasted
+	shortest time.Duration // of their waits
+	exceeded time.Duration // the longest wait that ran out after the queue had lasted
 }
 
 // join returns how long a newcomer with the given patience may wait.

@@ -3,7 +3,7 @@ package bulkhead
 import "time"
 
 const (
-	// Dips come every dipPeriod, or for slow calls dipSpacing latencies or more apart.
+	// Dips come every dipPeriod, but at least dipSpacing unloaded latencies apart.
 	// With less, they cost more goodput. With more, a wrong estimate lasts longer.
 	dipPeriod, dipSpacing = 8 * time.Second, 10
 
@@ -15,8 +15,8 @@ const (
 	// dependency that has recovered is still dipped. Above headroom, none would be made.
 	needsDip = 1.2
 
-	// Two measurements within this factor agree, and maxDips in a row are tried for that.
-	// With a smaller factor or more dips, noise prolongs them. Otherwise a queue is missed.
+	// Opening dips end when two measurements are within agreement of each other, or after maxDips.
+	// If that is harder, noise prolongs them. If easier, a queue is taken for the unloaded latency.
 	agreement, maxDips = 1.4, 5
 )
 
@@ -127,7 +127,6 @@ func (c *controller) endDip(d dip) {
 // with the estimate so far. It errs on the high side, which sheds less.
 func (c *controller) learnUnloaded(d dip) (agreed bool) {
 	latency, tolerance := d.latency()*(1+d.noise()), agreement+d.noise()
-	c.recent = latency
 	if e := &c.episode; e.trusted == 0 || latency < e.trusted {
 		e.trusted = latency
 	}

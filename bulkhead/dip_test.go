@@ -101,7 +101,6 @@ func TestWhenADipEnds(t *testing.T) {
 
 func TestADipFromStartToEnd(t *testing.T) {
 	c := known(shedding, 64)
-	c.recent = 0.5
 	before := c.admit(present)
 	c.startDip(12, 0)
 	measured := c.admit(present + sec)
@@ -111,7 +110,6 @@ func TestADipFromStartToEnd(t *testing.T) {
 	c.finish(present+1320*ms, measured, answered, 0)
 
 	expect(t, c, summary{shedding, 70, 0, 0.11})
-	testkit.Equal(t, "recent", c.recent, 0.12, approx)
 	testkit.Equal(t, "window's span", c.window.span, 0)
 	e := c.episode
 	testkit.Equal(t, "settled, refilled, next dip",

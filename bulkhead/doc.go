@@ -16,25 +16,26 @@
 // wastes its turn and makes a healthy dependency look dead. So a wait also ends
 // early enough to leave the time that recent calls have needed, and an attempt
 // that the wait cut short does not count against a circuit breaker. In an
-// overload that lasts, long default waits are cut to the shortest among the
-// callers, who would otherwise never reach the head of the queue.
+// overload that lasts, a fixed bulkhead cuts long waits to the shortest among its
+// callers. Otherwise calls with short deadlines would always give up first.
 //
 // # The adaptive limit
 //
 // The limit stays at the ceiling until calls take half as long again as usual.
-// It then stops more from piling up, and if that makes it refuse calls, falls to
-// a quarter above what the dependency can work on at once: its throughput times
-// its unloaded latency. While it is shedding load it serves the newest waiters
-// first, and every 8 seconds it lowers the limit for a moment to measure the
-// unloaded latency again.
+// It then lets only as many pile up as the dependency can finish in a third of the
+// time to their deadlines. If that makes it refuse calls, it falls to a quarter
+// above what the dependency can work on at once: its throughput times its unloaded
+// latency. While it is shedding load it serves the newest waiters first, and every
+// 8 seconds it lowers the limit for a moment to measure that latency again.
 //
-// It measures a call until the rest of the pipeline returns. A permit that is
-// kept after that, as by [resilience.Hold] while a body is read, counts only
-// against the ceiling. Quick errors and "not now" answers are not measured.
+// It measures a call until the rest of the pipeline returns, and a stream until
+// its first item. A permit that is kept after that counts only against the
+// ceiling. Errors and "not now" answers are not measured.
 //
 // # Where to list it
 //
-// List a fixed bulkhead before a retry: one permit then covers all the attempts
-// and the sleeps between them. List an adaptive one after the retry, hedge and
-// rate limiter, or it takes their waits for the dependency's latency.
+// List it after the timeout, so that it sees the deadline, and before a retry, as
+// package standard does: one permit then covers all the attempts. An adaptive one
+// works as well after the retry. List it after a rate limiter that makes calls
+// wait, or it takes those waits for the dependency's latency.
 package bulkhead

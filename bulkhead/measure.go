@@ -61,8 +61,11 @@ func (c *controller) measure(t ticket, how ending, budget time.Duration) {
 	if !counts {
 		return
 	}
+	if how == answered {
+		c.recent = blend(c.recent, took.Seconds(), callWeight)
+	}
 	// On shared cores every long call is overtaken, but there the answers are late too.
-	stuck := how != answered && (!overtaken || c.answerTime > queueShare*took.Seconds())
+	stuck := how != answered && (!overtaken || c.recent > queueShare*took.Seconds())
 	if stuck {
 		budget = took // whatever its deadline said
 	}
@@ -76,7 +79,6 @@ func (c *controller) measure(t ticket, how ending, budget time.Duration) {
 }
 
 func (c *controller) noteAnswer(t ticket, took time.Duration) {
-	c.answerTime = blend(c.answerTime, took.Seconds(), callWeight)
 	c.lastAnswer = max(c.lastAnswer, t.start)
 	if t.cohort == c.flight.cohort {
 		c.flight.age(c.now, c.horizon())

@@ -20,14 +20,14 @@ const (
 	// With less, chance causes cuts. With more, calls time out during the wait.
 	deepQueue = 3
 
-	// Otherwise a window needs a noise below precise, or to be recentSpan long. With
-	// more, the limit jitters. With less, it follows a change of capacity slowly.
+	// Any other window must be recentSpan long, or have a noise below precise. With
+	// more noise, the limit jitters. With less, it follows a change of capacity slowly.
 	precise = 0.07
 
-	// A limit of at least ownLimit that falls to collapse of itself is checked by a dip.
-	// With less of the first, a dip out of turn measures other clients' queue. With less
-	// of the second, work that has become slower is starved until the next dip.
-	ownLimit, collapse = 16, 1.0 / 3
+	// If cuts take a limit below collapse times its last settled value, the work may have
+	// become slower, and a dip checks. With less, such work starves; with more, dips are wasted.
+	// A limit below ownLimit is probably one client's share, whose dip would measure the others.
+	collapse, ownLimit = 1.0 / 3, 16
 )
 
 // An episode is the state of one overload.
@@ -83,7 +83,7 @@ func (c *controller) stall(w *window) {
 	begins := !c.overloaded()
 	c.shed(min(w.busy()/2, c.throughput*c.unloaded))
 	if begins {
-		c.episode.outage = c.now >= c.outageAt && c.answerTime < queueShare*w.latency()
+		c.episode.outage = c.now >= c.outageAt && c.recent < queueShare*w.latency()
 	}
 }
 

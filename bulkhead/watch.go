@@ -42,25 +42,25 @@ func (c *controller) watch(w *window) {
 		c.learnUsual(w)
 		return
 	}
-	running := float64(c.flight.count())
+	u, running := &c.usual, float64(c.flight.count())
 	if c.phase == open {
-		c.phase, c.waryRoom, c.usual.throughput = wary, roomFor(max(w.busy(), running)), c.throughput
+		c.phase, c.waryRoom, u.throughput = wary, roomFor(max(w.busy(), running)), c.throughput
 	}
-	c.remember()
 	// A queue adds about the same wait to every call. So none is quick, and their
 	// latencies vary by no more milliseconds than usual. Slower work varies more.
 	ratio := w.latency() / c.unloaded
-	slowerWork := w.spread() >= alike && (w.quickest < c.unloaded || w.spread()*ratio*ratio >= variesMore*c.usual.spread)
-	surge := w.admitted > slow*max(w.calls, c.usual.throughput*w.span)+chance/2*math.Sqrt(w.admitted)
-	if surge && w.spread() < alike { // plainly a queue, so leave no room for chance
+	varied := w.quickest < c.unloaded || w.spread()*ratio*ratio >= variesMore*u.spread
+	surge := w.admitted > slow*max(w.calls, u.throughput*w.span)+chance/2*math.Sqrt(w.admitted)
+	switch {
+	case w.spread() < alike && surge: // plainly a queue, so leave no room for chance
 		c.waryRoom = min(c.waryRoom, running)
-	}
-	if slowerWork && w.stuck == 0 {
-		tolerated := max(longPoll*c.unloaded, queueShare*c.budget)
-		c.waryRoom = max(c.waryRoom, roomFor(max(c.usual.rate, c.usual.throughput)*min(w.latency(), tolerated)))
-		c.unloaded = blend(c.unloaded, w.latency(), w.span/usualSpan) // a lasting change ends the suspicion
+	case w.spread() >= alike && varied && w.stuck == 0: // slower work: leave room for the earlier traffic
+		latency := min(w.latency(), max(longPoll*c.unloaded, queueShare*c.budget))
+		c.waryRoom = max(c.waryRoom, roomFor(max(u.rate, u.throughput)*latency))
+		c.unloaded = blend(c.unloaded, w.latency(), w.span/usualSpan) // so a lasting change becomes usual
 	}
 	c.limit = max(c.waryRoom, c.bearable(w))
+	c.remember()
 }
 
 func (c *controller) learnUsual(w *window) {

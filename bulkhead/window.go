@@ -1,12 +1,9 @@
 package bulkhead
 
 const (
-	// A window is reviewed when it has this many seconds and calls, or fewer calls under a low limit.
-	// With less, chance moves the limit. With more, an overload is noticed late.
-	minSpan, minCalls = 0.05, 10
-
-	// recentSpan is how many seconds of windows are recent, with the same trade.
-	recentSpan = 0.5
+	// A window needs minSpan seconds and minCalls, and the throughput is a mean of recentSpan
+	// seconds. With less, chance moves the limit. With more, an overload is noticed late.
+	minSpan, minCalls, recentSpan = 0.05, 10, 0.5
 
 	// A limit holds traffic back if this share of it is in use: mostlyUsed if calls
 	// were refused, and fullyUsed if not. With less, one burst starts an overload or
@@ -31,7 +28,7 @@ func (w *window) throughput() float64 { return w.useful() / w.span }
 // reviewWindow moves the limit and starts a new window, if this one has seen enough.
 func (c *controller) reviewWindow() {
 	w := &c.window
-	enough := min(minCalls, float64(max(c.steadyLimit(), spare)))
+	enough := min(minCalls, float64(max(c.steadyLimit(), spare))) // a low limit would take too long
 	if w.span < minSpan || c.dipIfDue() || w.calls < enough {
 		return
 	}
@@ -53,7 +50,6 @@ func (c *controller) reviewWindow() {
 		c.watch(w)
 	}
 	if !w.stalled() {
-		c.recent = blend(c.recent, w.latency(), w.span/recentSpan)
 		c.throughput = blend(c.throughput, w.throughput(), w.span/recentSpan)
 	}
 	c.window = window{}
@@ -73,6 +69,6 @@ func (c *controller) saturated(w *window) bool {
 		return queued || w.busy() >= fullyUsed*limit
 	}
 	// A client that has room yields to a queue that is no burst, or it would starve the others.
-	lasting := c.now-c.episode.calmAt > seconds(c.budget)
-	return c.phase == easing && queued && (lasting || w.busy() > c.bearable(w))
+	standing := c.now-c.episode.calmAt > seconds(c.budget)
+	return c.phase == easing && queued && (standing || w.busy() > c.bearable(w))
 }

@@ -139,7 +139,7 @@ func TestWhenAStallIsTakenForAnOutage(t *testing.T) {
 		want bool
 	}{
 		"answers stopped":            {known(open, 0), true},
-		"answers slowed and stopped": {known(open, 0, func(c *controller) { c.answerTime = 0.5 }), false},
+		"answers slowed and stopped": {known(open, 0, func(c *controller) { c.recent = 0.5 }), false},
 		"answers stopped again":      {known(open, 0, func(c *controller) { c.outageAt = present + 1 }), false},
 		"in an overload":             {known(shedding, 64), false},
 	} {
@@ -151,8 +151,8 @@ func TestWhenAStallIsTakenForAnOutage(t *testing.T) {
 func TestAWindowUpdatesTheEstimates(t *testing.T) {
 	c := known(open, 0)
 	seen{span: 0.25, calls: 100, latency: 0.12, spread: 0.86}.showTo(c)
-	testkit.Equal(t, "recent, throughput, usual rate and spread",
-		[]float64{c.recent, c.throughput, c.usual.rate, c.usual.spread}, []float64{0.11, 450, 498.75, 0.07}, approx)
+	testkit.Equal(t, "throughput, usual rate and spread",
+		[]float64{c.throughput, c.usual.rate, c.usual.spread}, []float64{450, 498.75, 0.07}, approx)
 }
 
 func TestEachSlowWindowIsRemembered(t *testing.T) {

@@ -11,7 +11,26 @@ import (
 	"github.com/resilience/resilience"
 )
 
-const remembered = 32
+const (
+	// remembered is how many calls a Learner goes by. With fewer, one slow call
+	// shortens every wait. With more, it is slow to see that calls need longer.
+	remembered = 32
+
+	// One call in outliers may need more time than a wait leaves. With a larger
+	// number, a rare slow call stops all queueing. With a smaller, many time out.
+	outliers = 8
+
+	// A time is taken to be certain only to within 1/margin of itself.
+	margin = 20
+
+	// An answer is remembered for answerMemory times what it took, and for minMemory.
+	// A call that was cut off gives only a guess, kept for guessMemory times its time.
+	answerMemory, minMemory, guessMemory = 10, 10 * time.Second, 3
+
+	// ample is the multiple of the usual time in which a healthy dependency answers.
+	// With less, a queue opens the breaker. With more, a hang is found out later.
+	ample = 4
+)
 
 // A Learner keeps a queue from spending time that calls need. A call that is
 // admitted too late times out, which wastes its turn and makes a healthy
@@ -51,7 +70,7 @@ func (l *Learner) Limit(ctx context.Context, wait time.Duration) time.Duration {
 	if need == 0 {
 		return wait
 	}
-	return max(0, min(wait, left-need-need/20))
+	return max(0, min(wait, left-need-need/margin))
 }
 
 // Judge learns from a call that waited from queued until admitted, and then ran
@@ -66,7 +85,7 @@ func (l *Learner) Judge(ctx context.Context, queued, admitted time.Time, r resil
 	now, v := time.Now(), r.Verdict()
 	if r.Err == nil {
 		took := now.Sub(admitted)
-		s := sample{took, now.Add(max(10*took, 10*time.Second))}
+		s := sample{took, now.Add(max(answerMemory*took, minMemory))}
 		l.all.add(s)
 		l.answered.add(s)
 	}
@@ -75,12 +94,11 @@ func (l *Learner) Judge(ctx context.Context, queued, admitted time.Time, r resil
 	}
 	waited, had := admitted.Sub(queued), deadline.Sub(admitted)
 	// The call needed more than it had. Guess that it could spare a quarter of its wait.
-	l.all.add(sample{had + waited*3/4, now.Add(3 * (had + waited))})
+	l.all.add(sample{had + waited*3/4, now.Add(guessMemory * (had + waited))})
 
-	// The dependency is to blame only if the attempt had 95% of the call's time, or
-	// four times what answers usually take.
+	// The dependency is to blame only if the attempt had nearly all the call's time, or ample.
 	usual := l.answered.need(now, math.MaxInt64)
-	fair := waited <= (had+waited)/20 || usual > 0 && had >= 4*usual
+	fair := waited <= (had+waited)/margin || usual > 0 && had >= ample*usual
 	if v.Outcome == resilience.Failure && !fair {
 		v.Outcome = resilience.Inconclusive
 	}
@@ -109,5 +127,5 @@ func (r *ring) need(now time.Time, most time.Duration) time.Duration {
 		return 0
 	}
 	slices.Sort(needs)
-	return needs[len(needs)-1-len(needs)/8]
+	return needs[len(needs)-1-len(needs)/outliers]
 }
