@@ -10,6 +10,7 @@ import (
 	"github.com/resilience/resilience/bulkhead"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/retry"
+	"github.com/resilience/resilience/standard"
 	"github.com/resilience/resilience/timeout"
 )
 
@@ -31,22 +32,36 @@ func Example() {
 	// Output: true 1
 }
 
+// The standard pipeline has an adaptive bulkhead with a ceiling of 1,000.
+func Example_standard() {
+	ctx, query := context.Background(), func(context.Context) error { return nil }
+
+	search := standard.New("search", time.Second)
+
+	err := resilience.Do(ctx, query, search)
+	if errors.Is(err, resilience.ErrShed) {
+		fmt.Println("search is overloaded; the query was not sent")
+	}
+	fmt.Println(err)
+	// Output: <nil>
+}
+
 func ExampleWithAdaptive() {
-	permits := bulkhead.New(1000, bulkhead.WithAdaptive())
+	permits := bulkhead.New(200, bulkhead.WithAdaptive())
 	search := resilience.MustNew(resilience.WithPolicies(
 		timeout.New(time.Second),
 		circuit.New(circuit.WithAdaptive()),
-		retry.New(),
 		permits,
+		retry.New(),
 	))
 
 	err := resilience.Do(context.Background(), func(context.Context) error { return nil }, search)
 	fmt.Println(err, permits.Limit())
-	// Output: <nil> 1000
+	// Output: <nil> 200
 }
 
 func ExamplePrioritize() {
-	orders := bulkhead.New(1000, bulkhead.WithAdaptive())
+	orders := standard.New("orders", time.Second)
 	ctx := context.Background()
 	checkOut := func(context.Context) error { return nil }
 
