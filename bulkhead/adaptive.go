@@ -3,6 +3,7 @@ package bulkhead
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/resilience/resilience"
@@ -28,22 +29,17 @@ func newAdaptive() *adaptive {
 // clock reads only the monotonic clock, which costs half as much as time.Now.
 func (a *adaptive) clock() time.Duration { return time.Since(a.origin) }
 
-// A change is the content of an [EventLimitChanged].
-type change struct {
-	limit  int
-	reason string
-}
-
 // news returns what has changed since it last returned true.
-func (a *adaptive) news() (change, bool) {
-	c := change{a.steadyLimit(), changeAdjusted}
-	switch {
+func (a *adaptive) news() (c change, changed bool) {
+	switch limit := a.steadyLimit(); {
 	case a.overloaded() && !a.reportedShedding:
-		c.reason = changeOverloaded
+		c = change{limit, "overloaded", "bulkhead is shedding load", slog.LevelWarn}
 	case !a.overloaded() && a.reportedShedding:
-		c.reason = changeRecovered
-	case !a.overloaded() || c.limit == a.reportedLimit:
-		return change{}, false
+		c = change{limit, "recovered", "bulkhead stopped shedding load", slog.LevelInfo}
+	case a.overloaded() && limit != a.reportedLimit:
+		c = change{limit, "adjusted", "bulkhead adjusted its limit", slog.LevelDebug}
+	default:
+		return c, false
 	}
 	a.reportedLimit, a.reportedShedding = c.limit, a.overloaded()
 	// The wall clock may have been set since the origin was read.

@@ -1,6 +1,9 @@
 package bulkhead
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// Dips come every dipPeriod, but at least dipSpacing unloaded latencies apart.
@@ -29,15 +32,14 @@ type dip struct {
 	limit  int // 0 when it is over
 	tries  int // opening dips that are left, with this one; 0 in a scheduled dip
 
-	begun   bool
-	until   time.Duration // when it stops taking calls to measure
+	until   time.Duration // when it stops taking calls to measure; set by the first
 	pending int           // calls that it has taken and are still running
 }
 
 func (d *dip) active() bool { return d.limit > 0 }
 
 func (c *controller) startDip(limit float64, tries int) {
-	c.dip = dip{number: max(1, c.dip.number+1), limit: max(1, int(limit)), tries: tries}
+	c.dip = dip{number: max(1, c.dip.number+1), limit: max(1, int(limit)), tries: tries, until: math.MaxInt64}
 }
 
 func (c *controller) dipLimit() float64 { return dipDepth * c.throughput * c.episode.trusted }
@@ -71,12 +73,10 @@ func (c *controller) dipIfDue() bool {
 // The first is admitted only when the calls from before have drained.
 func (c *controller) joinDip() uint32 {
 	d := &c.dip
-	if d.active() && !d.begun {
-		d.begun, d.until = true, c.now+c.dipLength()
-	}
 	if !d.active() || c.now > d.until {
 		return 0
 	}
+	d.until = min(d.until, c.now+c.dipLength())
 	d.pending++
 	return d.number
 }
@@ -89,7 +89,7 @@ func (c *controller) reviewDip() {
 	if float64(d.pending) > d.calls {
 		wait *= longPoll
 	}
-	if !d.begun || c.now < d.until || d.pending > 0 && c.now < d.until+wait {
+	if c.now < d.until || d.pending > 0 && c.now < d.until+wait {
 		return
 	}
 	for range d.pending { // they have run for about this long already

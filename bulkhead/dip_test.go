@@ -92,7 +92,7 @@ func TestWhenADipEnds(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			c := known(shedding, 1)
 			c.ceiling = 2000
-			c.dip = dip{tally: tallyOf(20, 0, 0.1, 0), limit: 10, begun: true, until: present - tc.late, pending: tc.pending}
+			c.dip = dip{tally: tallyOf(20, 0, 0.1, 0), limit: 10, until: present - tc.late, pending: tc.pending}
 			c.reviewDip()
 			expect(t, c, tc.want)
 		})

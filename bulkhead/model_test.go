@@ -186,7 +186,6 @@ func TestModelledTraffic(t *testing.T) {
 		{"answers take 70% of the timeout, in an overload", model{rate: 150, workers: 40, work: func(_ float64, r *rand.Rand) float64 { return 0.65 + r.Float64()/10 }, from: 10, length: 100}, 40 / 0.7, 75},
 		{"capacity falls to a quarter, and work varies widely", model{rate: 400, workers: 48, work: varied(tenth), lostUntil: 34, from: 10, length: 34}, 120, 90},
 		{"three times the load, with no deadline", model{rate: 600, workers: 20, work: tenth, noDeadline: true, from: 10, length: 26}, 200, 93},
-		{"ten clients with a timeout of 30s", model{rate: 250, workers: 10, work: tenth, clients: 10, timeout: 30, from: 40, length: 90}, 100, 93},
 		{"three calls in five hang on dead shards", model{rate: 200, work: withDeadShards(0.6), length: 20}, 80, 93},
 		{"from 2s after a hang", model{rate: 1000, work: steps(10, hung, 20), from: 22, length: 55}, 0, 100},
 		{"from 2s after a hang at the start", model{rate: 1000, work: steps(0, hung, 10), from: 12, length: 30}, 0, 100},

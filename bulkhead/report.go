@@ -23,12 +23,12 @@ const (
 	EventLimitChanged = "bulkhead.limit_changed"
 )
 
-// The reasons of an EventLimitChanged.
-const (
-	changeOverloaded = "overloaded"
-	changeAdjusted   = "adjusted"
-	changeRecovered  = "recovered"
-)
+// A change is what an EventLimitChanged says.
+type change struct {
+	limit           int
+	reason, message string
+	level           slog.Level
+}
 
 // The names of a bulkhead's gauges.
 const (
@@ -53,19 +53,13 @@ func (b *Bulkhead) reportChange(ctx context.Context, next resilience.Next, c cha
 	if !next.Observed() {
 		return
 	}
-	e := resilience.Event{Name: EventLimitChanged, Attrs: []slog.Attr{
+	e := resilience.Event{Name: EventLimitChanged, Level: c.level, Message: c.message, Attrs: []slog.Attr{
 		slog.Int("limit", c.limit), slog.Int("max_concurrent", b.permits.config.Load().maxConcurrent), slog.String("reason", c.reason),
 	}}
-	switch c.reason {
-	case changeOverloaded:
-		e.Level, e.Message = slog.LevelWarn, "bulkhead is shedding load"
-		next.EmitTransition(ctx, e)
-	case changeRecovered:
-		e.Level, e.Message = slog.LevelInfo, "bulkhead stopped shedding load"
-		next.EmitTransition(ctx, e)
-	default:
-		e.Level, e.Message = slog.LevelDebug, "bulkhead adjusted its limit"
+	if c.level == slog.LevelDebug {
 		next.Emit(ctx, e)
+	} else {
+		next.EmitTransition(ctx, e)
 	}
 }
 

@@ -62,6 +62,22 @@ var otherShapes = []overload{
 		Load:    on(sim.Sharing, withLoops(varying(slowCall, 0.5, lasting(80*sec, stage(0, 250, 20))), 0, 100)),
 		periods: []period{{"250 a second on 20 shared cores, σ 0.5, beside 100 loops with no limiter; 5s timeout", 16 * sec, 80 * sec, wants(35, 0)}},
 	},
+	// The price of serving bursts: the longer the timeout, the later shedding starts.
+	{
+		name: "patient", timeout: 30 * sec, Load: lasting(90*sec, stage(0, 50, 10), stage(10*sec, 150, 10)),
+		periods: []period{
+			{"Load jumps from 0.5× to 1.5× on 10 workers, with a 30s timeout: the first 40s", 10 * sec, 50 * sec, []figure{useful.atLeast(93), tail}},
+			{"The same, over the next 40s", 50 * sec, 90 * sec, []figure{useful.atLeast(93), tail.atMost(1)}},
+		},
+	},
+	{
+		name: "patient-clients", timeout: 5 * sec, Load: withClients(lasting(50*sec, stage(0, 100, 20), stage(10*sec, 500, 20)), 10),
+		periods: []period{{"Ten clients with a 5s timeout, from 16s after load jumps from 0.5× to 2.5×", 26 * sec, 50 * sec, []figure{useful.atLeast(93), tail.atMost(1.5)}}},
+	},
+	{
+		name: "impatient", timeout: 30 * sec, Load: withMarked(lasting(34*sec, stage(0, 100, 20), stage(10*sec, 600, 20)), 1, hangsUp),
+		periods: []period{{"Load jumps from 0.5× to 3×, from callers who cancel 900ms into a 30s timeout: the first 24s", 10 * sec, 34 * sec, wants(75, 0)}},
+	},
 }
 
 // asBefore is a period in which goodput and p99 may not get worse, by more than
