@@ -26,6 +26,7 @@ func TestCompare(t *testing.T) {
 			publish(t, c)
 		}
 	})
+	t.Run(longCalls.name, func(t *testing.T) { publish(t, compareLongCalls(t)) })
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()

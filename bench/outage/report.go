@@ -39,6 +39,15 @@ func incidentTable(all []standing, tuned string) string {
 	return markdown(lines)
 }
 
+// compareLongCalls gives each pipeline's worst figures of ten seeds.
+func compareLongCalls(t *testing.T) Comparison {
+	lines := [][]string{{"Pipeline", longCalls.title}}
+	for _, l := range longCallPipelines {
+		lines = append(lines, []string{l.name, longCalls.cell(longCalls.play(t, 2*seeds, l.build))})
+	}
+	return Comparison{Scenario: longCalls.name, Table: markdown(lines)}
+}
+
 // cell gives the worst of each metric.
 func (in incident) cell(results []sim.Result) string {
 	var figures []string
