@@ -54,8 +54,8 @@ func endingOf(ctx context.Context, r resilience.Result) ending {
 		return unmeasured
 	case kind == resilience.KindAnswer:
 		return answered
-	case errors.Is(ctx.Err(), context.Canceled):
-		return canceled
+	case ctx.Err() != nil && kind == resilience.KindInconclusive, errors.Is(ctx.Err(), context.Canceled):
+		return canceled // or its caller's deadline was too short to say anything
 	case ctx.Err() != nil || errs.Timeout(r.Err):
 		return timedOut
 	}

@@ -145,7 +145,7 @@ func TestTinyDeadlinesShedNobodyElse(t *testing.T) {
 		ms       string
 		from, to int // the calls that may have the deadline
 		every    int // of those, one in this many has none
-	}{{"1", 200, 2000, 10}, {"90", 200, 2000, 2}} {
+	}{{"90", 200, 2000, 2}, {"20", 0, 2000, 10}, {"5", 200, 1500, 2000}, {"90", 200, 1500, 2000}} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
 			eachSide(t, func(t *testing.T, serve func(func(context.Context) error, ...resilience.Policy) http.Handler) {
 				h := serve(takes100ms, timeout.New(5*time.Second), bulkhead.New(1000, bulkhead.WithAdaptive()))
