@@ -17,6 +17,9 @@ const (
 	// An answer adds 1 to the limit, but only slowGrowth above where it was last cut
 	// to. Faster is refused more often, and slower misses capacity that comes back.
 	slowGrowth = 0.05
+	// A timeout is overload if the last answer took over 1/slowAnswer as long. With less,
+	// a queue grows unchecked. With more, a few items that hang slow all the others.
+	slowAnswer = 3
 	// This many items in a row with no answer are an outage. Fewer would happen by
 	// chance, and each one more is a write lost to every outage.
 	outageStreak = 10
@@ -34,10 +37,11 @@ var roundWaits = [...]time.Duration{2 * time.Second, 4 * time.Second}
 type round struct {
 	serial   int // rounds are numbered from 1, as they begin
 	kind     resilience.Kind
-	hasValue bool          // the function's or a fallback's
-	refused  bool          // told to come back later
-	overload bool          // a sign of too much concurrency
-	timedOut bool          // which is such a sign too, unless later rounds were answered
+	hasValue bool // the function's or a fallback's
+	refused  bool // told to come back later
+	overload bool // a sign of too much concurrency
+	timedOut bool // which is such a sign too, if answers have been slow
+	took     time.Duration
 	again    bool          // another round is safe, and may help
 	hint     time.Duration // the wait that was asked for, or 0
 }
@@ -71,6 +75,7 @@ type pace struct {
 	streak         int           // items begun after that one which got no answer
 	streakAt       int           // the serial of the first of those
 	silence        time.Duration // spent with items in hand since the last answer
+	latency        time.Duration // of the last answer
 	pausedUntil    time.Time
 }
 
@@ -89,13 +94,13 @@ func (p *pace) admits(now time.Time, busy int) bool {
 // record takes in a round that has ended. Only an item's first setback can cut the
 // limit or start an outage, since a later one may be the item's own fault.
 func (p *pace) record(now time.Time, r round, first bool) {
-	overload := r.overload || r.timedOut && r.serial > p.workedAt
+	overload := r.overload || r.timedOut && p.latency > r.took/slowAnswer
 	if first && overload && r.serial > p.cutAt && !p.outage() {
 		p.limit = max(p.limit*cut, 1)
 		p.cutTo, p.cutAt = p.limit, p.begun
 	}
 	if r.kind == resilience.KindAnswer || r.kind == resilience.KindContention {
-		p.silence = 0
+		p.silence, p.latency = 0, r.took
 		if p.outage() && r.serial < p.streakAt {
 			return // it was accepted before the outage, so it does not show that it is over
 		}

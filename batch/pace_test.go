@@ -107,6 +107,17 @@ func TestBadItemsHoldUpNoOthers(t *testing.T) {
 			testkit.MatchesNone(t, j.results[item], circuit.ErrOpen)
 		}
 	})
+	bubble(t, "when they hang", func(t *testing.T) {
+		j := job{items: 5000, policy: usual(), fn: func(ctx context.Context, item, run int) error {
+			if item%15 == 0 {
+				return testkit.Hang(ctx)
+			}
+			return work(ctx, item, run)
+		}}
+		if j.mustRun(t); j.failed() != 334 || j.took > 2*time.Minute {
+			t.Errorf("%d failed in %v", j.failed(), j.took)
+		}
+	})
 	bubble(t, "when they come in a run", func(t *testing.T) {
 		j := job{items: 100, policy: usual(), fn: failing(func(item int) bool { return item < 20 }, errBoom)}
 		j.mustRun(t)

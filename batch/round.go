@@ -42,13 +42,14 @@ func runRound[Out any](ctx context.Context, fn func(context.Context) (Out, error
 		return fn(ctx)
 	}
 
+	start := time.Now()
 	ctx, writes := nested.WatchWrites(ctx) // those too that p makes of fn, with NotIdempotent
 	out, err = resilience.Execute(ctx, watched, resilience.PolicyFunc(outermost), p, resilience.PolicyFunc(innermost))
 	if result == nil { // ctx was already done
 		return out, round{kind: resilience.KindInconclusive, again: true}, ctx.Err()
 	}
 	r = readResult(*result)
-	r.overload = r.overload || throttled.Load()
+	r.overload, r.took = r.overload || throttled.Load(), time.Since(start)
 	if wrote.Load() || writes.Any() && tookEffect.Load() || errors.Is(err, resilience.ErrOutcomeUnknown) {
 		r.again = false
 	}

@@ -67,6 +67,7 @@ func (s *scheduler[In, Out]) startLoop() {
 func (s *scheduler[In, Out]) startRound(it *item[In, Out]) {
 	s.pace.begun++
 	it.serial = s.pace.begun
+	s.repeating += min(it.failures, 1)
 	if s.busy++; s.busy > s.spawned {
 		s.spawned++
 		s.group.Go(s.work)

@@ -55,6 +55,7 @@ type scheduler[In, Out any] struct {
 	pace          pace
 	taken, inHand int
 	busy          int // rounds in flight, and resting items that hold a slot
+	repeating     int // rounds in flight whose items have failed before
 	lastErr       error
 	stopped       error // the first reason to stop
 	panicked      *resilience.PanicError
@@ -100,16 +101,8 @@ func (s *scheduler[In, Out]) startRounds(now time.Time) time.Duration {
 		}
 		s.ready = append(s.ready, it)
 	}
-	// Older items go first, except that in an outage a fresh one is the better probe:
-	// it has rounds to spare, and shows whether the others are just bad.
-	first, second := &s.ready, &s.fresh
-	if s.pace.outage() {
-		first, second = second, first
-	}
-	for _, queue := range []*[]*item[In, Out]{first, second} {
-		for len(*queue) > 0 && s.pace.admits(now, s.busy) {
-			s.startRound(pop(queue))
-		}
+	for len(s.ready)+len(s.fresh) > 0 && s.pace.admits(now, s.busy) {
+		s.startRound(pop(s.nextQueue()))
 	}
 	sleep := s.patience - s.pace.silence
 	if len(s.resting) > 0 {
@@ -119,6 +112,16 @@ func (s *scheduler[In, Out]) startRounds(now time.Time) time.Duration {
 		sleep = min(sleep, pause)
 	}
 	return sleep
+}
+
+// nextQueue chooses between a fresh item and an older one. The older goes first,
+// unless items that have failed fill half of the slots: they may be bad, and slow.
+// In an outage a fresh one is the better probe, since it shows whether they are.
+func (s *scheduler[In, Out]) nextQueue() *[]*item[In, Out] {
+	if len(s.ready) == 0 || len(s.fresh) > 0 && (s.pace.outage() || s.ready[0].failures > 0 && s.repeating >= int(s.pace.limit)/2) {
+		return &s.fresh
+	}
+	return &s.ready
 }
 
 // await asks for an item if there is room, and waits for one thing to happen.
@@ -146,7 +149,7 @@ func (s *scheduler[In, Out]) await(wake <-chan time.Time, cancelled <-chan struc
 		s.pace.silence += now.Sub(began)
 	}
 	if ended != nil {
-		s.busy--
+		s.busy, s.repeating = s.busy-1, s.repeating-min(ended.failures, 1)
 		s.settle(ended, now)
 	}
 }
