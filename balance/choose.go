@@ -70,11 +70,13 @@ func (b *Balancer[E]) choose(now time.Time, t *tried[E]) *member[E] {
 			}
 		}
 	} else if n > draws {
-		var drawn [draws]candidate[E]
-		for i := range drawn {
-			drawn[i] = b.consider(now, rand.IntN(n), t)
+		var best candidate[E]
+		for range draws {
+			if c := b.consider(now, rand.IntN(n), t); c.good && (!best.good || c.order < best.order) {
+				best = c
+			}
 		}
-		if best := slices.MinFunc(drawn[:], compare); best.good {
+		if best.good {
 			return best.member
 		}
 	}
