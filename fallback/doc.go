@@ -11,8 +11,10 @@
 //     deadline. To fall back on time, use a timeout policy after the fallback.
 //   - The attempt was cancelled because another won a hedge.
 //   - The error is an answer, such as not found: see [WithExpectedErrors].
-//   - The error matches [resilience.ErrOutcomeUnknown]. The work may have been
-//     done, so a stand-in could do it twice or report that it was not.
+//   - The error matches [resilience.ErrOutcomeUnknown], as when a write times out.
+//     The work may have been done, so a stand-in could do it twice or report that
+//     it was not.
+//   - A stream has already yielded an item.
 //   - A predicate of [WithPredicate] says no.
 //
 // # Types

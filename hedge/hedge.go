@@ -63,7 +63,7 @@ type attemptKey struct{}
 
 // Attempt returns the number of the attempt that ctx was given to, by the
 // innermost [Hedge]: 2 or more for a hedge, and 1 for the first attempt or outside
-// any. A function can use it to send a hedge to another replica.
+// any. To send a hedge to another replica, list a balancer after the Hedge.
 func Attempt(ctx context.Context) int {
 	if n, ok := ctx.Value(attemptKey{}).(int); ok {
 		return n

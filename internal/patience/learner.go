@@ -96,7 +96,8 @@ func (l *Learner) Judge(ctx context.Context, queued, admitted time.Time, r resil
 	// The call needed more than it had. Guess that it could spare a quarter of its wait.
 	l.all.add(sample{had + waited*3/4, now.Add(guessMemory * (had + waited))})
 
-	// The dependency is to blame only if the attempt had nearly all the call's time, or ample.
+	// The dependency is to blame only if the attempt had nearly all the call's time, or
+	// several times what it usually needs.
 	usual := l.answered.need(now, math.MaxInt64)
 	fair := waited <= (had+waited)/margin || usual > 0 && had >= ample*usual
 	if v.Outcome == resilience.Failure && !fair {
