@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -66,6 +67,22 @@ func TestRetriesGoToEndpointsNotYetTried(t *testing.T) {
 	testkit.Equal(t, "with failover", visited, "abc")
 	visited, _ = visit(t.Context(), balance.New(abc, balance.WithFailover()), down)
 	testkit.Equal(t, "with no retry", visited, "a")
+}
+
+func TestQuickCallsInTurnAreSpread(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, calls := balance.New([]time.Duration{100 * time.Microsecond, 200 * time.Microsecond, 300 * time.Microsecond}), map[time.Duration]int{}
+		for range 600 {
+			_ = resilience.Do(t.Context(), func(ctx context.Context) error {
+				calls[b.Endpoint(ctx)]++
+				time.Sleep(b.Endpoint(ctx))
+				return nil
+			}, b)
+		}
+		if len(calls) != 3 || slices.Min(slices.Collect(maps.Values(calls))) < 120 {
+			t.Errorf("calls: %v", calls)
+		}
+	})
 }
 
 func TestHedgeGoesToAnotherEndpoint(t *testing.T) {

@@ -15,6 +15,10 @@ const (
 	latencyWeight = 0.1
 	failureWeight = 0.04
 
+	// Latencies below minLatency count as equal. With less, noise sends all of a light
+	// load to one endpoint. With more, a nearer one is not preferred.
+	minLatency = float64(time.Millisecond)
+
 	// An endpoint is failing from this share of failures, and is reported as
 	// recovered below recoveredShare. The gap keeps the log quiet.
 	failingShare   = 0.15
@@ -149,10 +153,10 @@ func (h *health) usable(now time.Time) bool {
 // faded to 0, or a new endpoint started there, no number of calls in flight could
 // outweigh that, and one endpoint would get a whole burst.
 func (h *health) cost(now time.Time, usual float64) float64 {
-	latency := max(usual/2, 1)
+	latency := usual / 2
 	if known := h.latency.value; known > 0 {
 		latency = min(latency, known)
 		latency += (known - latency) * h.latency.kept(h.idleUntil(now), forgetTime)
 	}
-	return latency * float64(h.inFlight+1) / math.Pow(1+failureSlack-h.failureShare(now), failurePower)
+	return max(latency, minLatency) * float64(h.inFlight+1) / math.Pow(1+failureSlack-h.failureShare(now), failurePower)
 }
