@@ -70,7 +70,8 @@ func WithAbandon() Option { return func(c *config) { c.abandon = true } }
 // WithIdle sets how long a stream may be silent after its first item. By default
 // that is as long as the wait for the first. With 0 this timeout sets no limit, as
 // suits a watch on something that seldom changes. d must not be negative. If a
-// stream is inside several timeouts, the shortest limit applies.
+// stream is inside several timeouts, that of standard.New included, the shortest
+// limit applies.
 func WithIdle(d time.Duration) Option { return func(c *config) { c.idle = d } }
 
 // New returns a timeout of d, which must be above 0.
