@@ -96,7 +96,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer end()
 	}
 	s := &served{inner: h.inner, req: r, under: w, early: readEarly(r)}
-	defer s.early.wait()
+	defer s.early.stop()
 	comeBack, err := resilience.ServeStream(ctx, s.run, s, servedVerdicts, h.policy)
 	if s.takeBack() {
 		return

@@ -3,6 +3,7 @@ package resiliencehttp
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"sync"
@@ -91,7 +92,9 @@ func (s *served) begin(ctx context.Context, streaming func()) (*http.Request, ht
 	s.writer = servedWriter{served: s, draft: newHeaderDraft(s.under.Header()), streaming: streaming}
 	r := s.req.WithContext(ctx)
 	if s.early.stop() {
-		r.Body = s.early
+		if r.Body = s.early; r.Close { // Close would only wait for the pending Read
+			r.Body = io.NopCloser(s.early)
+		}
 	}
 	if _, ok := unwrapTo[http.Hijacker](s.under); ok {
 		return r, servedHijacker{&s.writer}

@@ -7,10 +7,8 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
-	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -106,27 +104,85 @@ func TestQueuedUploadIsNotInvitedToContinue(t *testing.T) {
 }
 
 func TestHandlerGetsTheWholeBodyThatWasReadInTheQueue(t *testing.T) {
-	long := strings.Repeat("0123456789", 20_000)
-	for name, tc := range map[string]struct {
-		body io.Reader
-		want string
-	}{
-		"whole":                   {strings.NewReader("12345678"), "12345678 <nil>"},
-		"longer than it declares": {strings.NewReader(long), long + " <nil>"},
-		"with an error just once": {iotest.TimeoutReader(strings.NewReader("123")), "123 timeout"},
-	} {
+	for _, early := range []int{0, 3, 8} {
 		synctest.Test(t, func(t *testing.T) {
-			body := track(tc.body)
-			w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, nowhere, body)
-			r.ContentLength = 8
-			protect(func(w http.ResponseWriter, r *http.Request) {
-				testkit.Equal(t, name+": read early", body.read.Load() > 0, true)
-				defer r.Body.Close()
-				got, err := io.ReadAll(r.Body)
-				fmt.Fprintf(w, "%s %v", got, err)
-			}, busyFor(t, time.Second, time.Hour))(w, r)
-			testkit.Equal(t, name, w.Body.String(), tc.want)
-			testkit.Equal(t, name+": closes", body.closes.Load(), 1)
+			const body = "12345678"
+			conn := postByHand(t, protect(echo, busyFor(t, time.Second, time.Hour)), len(body), "", body[:early])
+			time.Sleep(time.Minute)
+			for _, c := range body[early:] {
+				fmt.Fprintf(conn, "%c", c)
+			}
+			got, _ := io.ReadAll(readResponse(t, conn).Body)
+			testkit.Equal(t, fmt.Sprint(early, " bytes came early"), string(got), body)
 		})
 	}
+}
+
+func TestHandlerLearnsThatABodyWasCutShortInTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		queue := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+			time.Sleep(time.Minute)
+			return next.Run(context.WithoutCancel(ctx))
+		})
+		read := make(chan string)
+		conn := postByHand(t, protect(func(_ http.ResponseWriter, r *http.Request) {
+			got, err := io.ReadAll(r.Body)
+			read <- fmt.Sprintf("%s %v", got, err)
+		}, queue), 8, "", "123")
+		time.Sleep(time.Second)
+		conn.Close()
+		testkit.Equal(t, "read", <-read, "123 unexpected EOF")
+	})
+}
+
+func TestQueuedRequestIsAnsweredBeforeItsUploadEnds(t *testing.T) {
+	for name, tc := range map[string]struct {
+		header  string
+		handler http.HandlerFunc
+		status  int
+	}{
+		"a refusal": {"", func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Connection", "close")
+			w.WriteHeader(http.StatusUnauthorized)
+		}, 401},
+		"a refusal that closes the body": {"Connection: close\r\n", func(w http.ResponseWriter, r *http.Request) {
+			r.Body.Close()
+			w.WriteHeader(http.StatusUnauthorized)
+		}, 401},
+		"a full-duplex echo": {"", func(w http.ResponseWriter, r *http.Request) {
+			control := http.NewResponseController(w)
+			_ = control.EnableFullDuplex()
+			_, _ = io.CopyN(w, r.Body, 3)
+			_ = control.Flush()
+			_, _ = io.Copy(w, r.Body)
+		}, 200},
+		"a timeout": {"", hang, 503},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h := protect(tc.handler, timeout.New(time.Minute, timeout.WithAbandon()), busyFor(t, time.Second, time.Hour))
+				conn := postByHand(t, func(w http.ResponseWriter, r *http.Request) {
+					if tc.status == 503 { // hide SetReadDeadline, as much middleware does
+						w = struct{ http.ResponseWriter }{w}
+					}
+					h(w, r)
+				}, 100, tc.header, "abc")
+				testkit.Equal(t, "status", readResponse(t, conn).StatusCode, tc.status)
+			})
+		})
+	}
+}
+
+func TestBodyThatMiddlewareWrappedIsReadOnlyByTheHandler(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := http.MaxBytesHandler(protect(func(w http.ResponseWriter, r *http.Request) {
+			testkit.Equal(t, "the header before the handler reads", w.Header(), http.Header{})
+			if _, err := io.ReadAll(r.Body); err != nil {
+				w.WriteHeader(http.StatusRequestEntityTooLarge)
+			}
+		}, busyFor(t, time.Second, time.Hour)), 10)
+		resp := readResponse(t, postByHand(t, h.ServeHTTP, 100, "", strings.Repeat("x", 100)))
+		testkit.Equal(t, "status", resp.StatusCode, 413)
+		time.Sleep(time.Hour)
+	})
 }
