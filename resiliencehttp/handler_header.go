@@ -27,9 +27,9 @@ func (d *headerDraft) publish(to http.Header) {
 
 // sendInformational sends a 1xx response, and leaves w's header as it was.
 func (d *headerDraft) sendInformational(w http.ResponseWriter, status int) {
-	h := w.Header()
+	h, original := w.Header(), maps.Clone(w.Header())
 	applyEdits(h, d.base, d.header)
-	defer applyEdits(h, d.header, d.base)
+	defer applyEdits(h, maps.Clone(h), original)
 	// If the client leaves, HTTP/2 may still be encoding the map after WriteHeader
 	// returns. It encodes a copy if it has to leave out a Content-Length.
 	if _, set := h["Content-Length"]; !set {
@@ -39,8 +39,11 @@ func (d *headerDraft) sendInformational(w http.ResponseWriter, status int) {
 	w.WriteHeader(status)
 }
 
-// applyEdits makes in h the edits that turned before into after. It keeps the
-// values that others have added to h.
+// cumulative are the headers to which each layer of a server adds its own values.
+var cumulative = []string{"Set-Cookie", "Vary", "Link", "Server-Timing", "Trailer"}
+
+// applyEdits makes in h the edits that turned before into after. They replace what
+// others have put in h under the same name, unless that header is cumulative.
 func applyEdits(h, before, after http.Header) {
 	for _, names := range [...]http.Header{before, after} {
 		for name := range names {
@@ -50,7 +53,7 @@ func applyEdits(h, before, after http.Header) {
 				continue
 			}
 			others := slices.DeleteFunc(slices.Clone(h[name]), func(v string) bool {
-				return slices.Contains(old, v) || slices.Contains(values, v)
+				return !slices.Contains(cumulative, name) || slices.Contains(old, v) || slices.Contains(values, v)
 			})
 			if h[name] = append(slices.Clip(values), others...); !has && len(others) == 0 {
 				delete(h, name)

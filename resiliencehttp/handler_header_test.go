@@ -100,6 +100,47 @@ func TestHeadersThatMiddlewareAddsWhileTheHandlerRunsAreKept(t *testing.T) {
 	}
 }
 
+func TestHandlersHeaderReplacesMiddlewaresUnlessItIsCumulative(t *testing.T) {
+	for name, tc := range map[string]struct {
+		then        http.HandlerFunc
+		cache, vary []string
+	}{
+		"it answers": {answer(200, "done"), []string{"no-store"}, []string{"Accept", "Cookie"}},
+		"it hints and times out": {func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusEarlyHints)
+			hang(w, r)
+		}, []string{"public"}, []string{"Cookie"}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			resp := open(t, protocol(1).bubbled(t, func(outer http.ResponseWriter, r *http.Request) {
+				protect(func(w http.ResponseWriter, r *http.Request) {
+					outer.Header().Set("Cache-Control", "public")
+					outer.Header().Add("Vary", "Cookie")
+					w.Header().Set("Cache-Control", "no-store")
+					w.Header().Add("Vary", "Accept")
+					tc.then(w, r)
+				}, timeout.New(time.Second))(outer, r)
+			}), get(t, nowhere))
+			testkit.Equal(t, name, resp.Header["Cache-Control"], tc.cache)
+			testkit.Equal(t, name, resp.Header["Vary"], tc.vary)
+		})
+	}
+}
+
+func TestTrailerThatIsSetTwiceHasOneValue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		resp := open(t, protocol(1).bubbled(t, protect(func(w http.ResponseWriter, _ *http.Request) {
+			kept := w.Header()
+			kept.Set("Trailer", "Sum")
+			_, _ = io.WriteString(w, "body")
+			w.Header().Set("Sum", "first")
+			kept.Set("Sum", "second")
+		})), get(t, nowhere))
+		_, _ = io.Copy(io.Discard, resp.Body)
+		testkit.Equal(t, "trailer", resp.Trailer["Sum"], []string{"second"})
+	})
+}
+
 func TestOnlyAnEmptyOKAfterTheTimeoutBecomesA503(t *testing.T) {
 	timedOut := reply{503, "Service Unavailable\n"}
 	for name, tc := range map[string]struct {
