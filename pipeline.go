@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/resilience/resilience/internal/check"
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // A Pipeline is a list of policies with a name, a classifier and observers.
@@ -92,5 +93,5 @@ func forbidsRepeat(p Policy) bool {
 		return pipeline != nil && pipeline.notIdempotent
 	}
 	_, ok := p.(notIdempotent)
-	return ok
+	return ok || nested.IsUnrepeatable(p)
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/resilience/resilience"
 )
@@ -21,6 +22,7 @@ type exchange struct {
 	method, host string
 	replicas     *replicas       // nil unless the host is balanced
 	replayable   bool            // it has no body, or a GetBody
+	cutoff       time.Time       // when a write must end, to get ahead of http.Client.Timeout; or zero
 	call         resilience.Next // only to ask whether a policy has listed NotIdempotent
 
 	mu         sync.Mutex
@@ -42,7 +44,7 @@ func newExchange(t *Transport, req *http.Request) *exchange {
 		t: t, req: req, method: cmp.Or(req.Method, http.MethodGet), host: req.URL.Host, body: req.Body,
 		idempotent: isIdempotent(req), replayable: !hasBody(req) || req.GetBody != nil, replicas: t.replicasFor(req.URL),
 	}
-	x.answered = x.room[:0]
+	x.answered, x.cutoff = x.room[:0], t.cutoffFor(req)
 	return x
 }
 
@@ -257,7 +259,9 @@ func (x *exchange) deliver(resp *http.Response, held lease) *http.Response {
 		held.flow.Succeed()
 		held.flow = nil
 	}
-	resp.Request = x.req
+	if resp.Request = x.req; !a.idempotent && resp.StatusCode/100 == 3 {
+		resp.Request = x.req.WithContext(NotIdempotent(x.req.Context())) // for redirectedWrite
+	}
 	a.holdUntilRead(x.method, held)
 	return resp
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/resilience/resilience"
 	"github.com/resilience/resilience/circuit"
 	"github.com/resilience/resilience/internal/errs"
+	"github.com/resilience/resilience/internal/nested"
 	"github.com/resilience/resilience/retry"
 	"github.com/resilience/resilience/timeout"
 )
@@ -37,19 +38,62 @@ func unknown(err error) error {
 	return &rewordedError{"outcome unknown: " + err.Error(), errors.Join(err, resilience.ErrOutcomeUnknown)}
 }
 
-// aheadOfClientTimeout returns a context that ends just before req's deadline, if
-// an http.Client might then replace an unknown outcome with an error of its own.
-// Otherwise it returns ctx and nil.
-func (x *exchange) aheadOfClientTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+// cutoffFor returns a time just before req's deadline, if an http.Client might then
+// replace an unknown outcome with an error of its own. Otherwise it returns zero.
+func (c *config) cutoffFor(req *http.Request) time.Time {
 	//nolint:staticcheck // a client with a Timeout sets Cancel, which is the only sign of it
-	if !x.t.unknownOutcomes || x.req.Cancel == nil {
+	if deadline, ok := req.Context().Deadline(); ok && c.unknownOutcomes && req.Cancel != nil {
+		return deadline.Add(-min(time.Until(deadline)/20, 100*time.Millisecond))
+	}
+	return time.Time{}
+}
+
+// aheadOfClientTimeout returns a context that ends at the cutoff, if there is one and
+// the request is known to be a write, or to follow one. Otherwise it returns ctx and nil.
+func (x *exchange) aheadOfClientTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, applied := redirectedWrite(x.req); x.cutoff.IsZero() || x.idempotent && !applied {
 		return ctx, nil
 	}
-	deadline, ok := ctx.Deadline()
-	if _, applied := redirectedWrite(x.req); !ok || x.idempotent && !applied {
-		return ctx, nil
+	return context.WithDeadline(ctx, x.cutoff)
+}
+
+// declaredWrite is listed after the user's policies. It ends an attempt at the cutoff
+// if one of them has declared the request not idempotent.
+type declaredWrite struct{ x *exchange }
+
+func (d declaredWrite) Run(ctx context.Context, next resilience.Next) resilience.Result {
+	if d.x.cutoff.IsZero() || next.Idempotent() {
+		return next.Run(ctx)
 	}
-	return context.WithDeadline(ctx, deadline.Add(-min(time.Until(deadline)/20, 100*time.Millisecond)))
+	early, cancel := context.WithDeadline(ctx, d.x.cutoff)
+	return next.RunHolding(sameDeadline{early, ctx}, cancel)
+}
+
+// sameDeadline ends early but reports its parent's deadline, so that a caller's
+// deadline which is too short still counts against no breaker.
+type sameDeadline struct {
+	context.Context
+	parent context.Context
+}
+
+func (c sameDeadline) Deadline() (time.Time, bool) { return c.parent.Deadline() }
+
+// singleUse is the last policy of a request whose body cannot be replayed. It is
+// NotIdempotent, except that it first notes whether the user has listed that too.
+type singleUse struct {
+	nested.Unrepeatable
+	x *exchange
+}
+
+func (s singleUse) Run(ctx context.Context, next resilience.Next) resilience.Result {
+	s.x.mu.Lock()
+	s.x.idempotent = s.x.idempotent && (s.x.begun || next.Idempotent())
+	write := !s.x.idempotent
+	s.x.mu.Unlock()
+	if write {
+		return declaredWrite{s.x}.Run(ctx, next)
+	}
+	return resilience.NotIdempotent().Run(ctx, next)
 }
 
 // explain returns the error for the caller. It adds the method and host to one

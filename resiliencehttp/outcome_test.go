@@ -325,6 +325,61 @@ func TestWriteDeclaredByAPolicyChosenAtRunTimeIsSentOnce(t *testing.T) {
 	}
 }
 
+func TestWriteDeclaredByAPolicyIsUnknownHoweverItsAnswerIsLost(t *testing.T) {
+	abort := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+	for name, tt := range map[string]struct {
+		streamed      bool
+		clientTimeout time.Duration
+		put           http.HandlerFunc
+	}{
+		"a body with no GetBody": {true, 0, abort},
+		"the client's timeout":   {false, time.Second, hang},
+		"both":                   {true, time.Second, hang},
+		"after a redirect":       {false, 0, answer(303, "", "Location", "http://other.test/")},
+	} {
+		for _, declared := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				var puts atomic.Int32
+				base := protocol(1).bubbled(t, func(w http.ResponseWriter, r *http.Request) {
+					if _, _ = io.Copy(io.Discard, r.Body); r.Method != http.MethodPut {
+						abort(w, r)
+					}
+					puts.Add(1)
+					tt.put(w, r)
+				})
+				client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithBase(base), resiliencehttp.WithPerHost(func(host string) resilience.Policy {
+					if declared && strings.Contains(host, "service.test") {
+						return resilience.NotIdempotent()
+					}
+					return chain()
+				}))
+				client.Timeout = tt.clientTimeout
+				err := resilience.Do(t.Context(), func(ctx context.Context) error {
+					var body io.Reader = strings.NewReader("pay")
+					if tt.streamed {
+						body = track(body)
+					}
+					_, err := client.Do(request(t, "PUT", nowhere, body).WithContext(ctx)) //nolint:bodyclose // it fails
+					return err
+				}, retryAtOnce())
+				testkit.Equal(t, name+": unknown", errors.Is(err, resilience.ErrOutcomeUnknown), declared)
+				testkit.Equal(t, name+": sent once", puts.Load() == 1, declared)
+			})
+		}
+	}
+}
+
+func TestDeclaredWriteCutOffByTheClientIsAFailureUnlessItHadTooLittleTime(t *testing.T) {
+	for limit, want := range map[time.Duration]resilience.Outcome{time.Second: resilience.Failure, 100 * time.Millisecond: resilience.Inconclusive} {
+		synctest.Test(t, func(t *testing.T) {
+			rec := new(testkit.Recorder)
+			client := &http.Client{Timeout: limit, Transport: over(newStub(hang), chain(rec, resilience.NotIdempotent()), unknownOutcomes)}
+			_ = wantError(t, roundTripFunc(client.Do), get(t, nowhere), resilience.ErrOutcomeUnknown)
+			testkit.Equal(t, "verdicts", rec.Verdicts(), verdicts{{Outcome: want}})
+		})
+	}
+}
+
 func TestDialersOwnErrorComesBackUntouchedFromAWrite(t *testing.T) {
 	s := protocol(1).serve(t, echo)
 	s.failFirstDial(testkit.ErrBoom)

@@ -49,13 +49,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	x := newExchange(t, req)
 	defer x.end()
 
-	policies := append(make([]resilience.Policy, 0, 4), x)
-	if !x.replayable || !x.idempotent {
+	policies := append(make([]resilience.Policy, 0, 5), x)
+	if !x.idempotent {
 		policies = append(policies, resilience.NotIdempotent())
 	}
 	policies = append(policies, t.policy)
 	if !x.replayable { // even an attempt that sent nothing has closed the body
-		policies = append(policies, resilience.NeverRetry())
+		policies = append(policies, resilience.NeverRetry(), singleUse{x: x})
+	} else if x.idempotent && !x.cutoff.IsZero() {
+		policies = append(policies, declaredWrite{x})
 	}
 
 	resp, held, err := x.hold(policies)

@@ -53,3 +53,16 @@ func RequestOf(ctx context.Context) *Request {
 	r, _ := ctx.Value(requestKey{}).(*Request)
 	return r
 }
+
+// Unrepeatable is embedded in a policy that runs NotIdempotent itself. The policies
+// before it then know that the call cannot be repeated, and it can still ask
+// whether one of them has declared that too.
+type Unrepeatable struct{}
+
+func (Unrepeatable) unrepeatable() {}
+
+// IsUnrepeatable reports whether policy embeds [Unrepeatable].
+func IsUnrepeatable(policy any) bool {
+	_, ok := policy.(interface{ unrepeatable() })
+	return ok
+}
