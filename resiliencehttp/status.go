@@ -56,10 +56,10 @@ func (e *StatusError) ErrorType() string { return strconv.Itoa(e.StatusCode) }
 // safe to send again: if not, it is never retried.
 //
 // Like [resilience.Mark] it keeps err's message, lets [errors.Is] and [errors.As]
-// through, and returns nil for nil. Header may be nil. A status of 0 means that there
-// was no response, and err is returned as it is.
+// through, and returns nil for nil. Header may be nil. With a status below 400, err is
+// returned as it is: there was no response, or the error came later, as in mid-stream.
 func MarkStatus(err error, status int, header http.Header, idempotent bool) error {
-	if err == nil || status <= 0 {
+	if err == nil || status < http.StatusBadRequest {
 		return err
 	}
 	rules, response := defaultStatusRules(), &StatusError{StatusCode: status, Header: header}

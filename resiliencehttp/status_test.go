@@ -296,3 +296,9 @@ func TestMarkStatusNeedsAnErrorAndAResponseButNoHeader(t *testing.T) {
 	testkit.Equal(t, "verdict", resilience.VerdictOf(marked), retriedFailure)
 	testkit.Equal(t, "type", testkit.ErrorType(marked), "503")
 }
+
+func TestMarkStatusLeavesAnErrorAloneIfItsStatusIsNoError(t *testing.T) {
+	for _, status := range []int{101, 200, 206, 304} {
+		testkit.Equal(t, http.StatusText(status), resiliencehttp.MarkStatus(testkit.ErrBoom, status, nil, true) == testkit.ErrBoom, true)
+	}
+}
