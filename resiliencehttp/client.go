@@ -66,8 +66,8 @@ func NewAdaptiveClient(opts ...Option) *http.Client {
 const defaultTimeout = 30 * time.Second
 
 // WithTimeout replaces the 30s timeout of [NewClient] and [NewAdaptiveClient]. With
-// [NewTransport] or [WithPerHost] it adds a timeout around the policies that those
-// are given. d must be above 0.
+// [NewTransport], [WithPerHost] or [WithRequestPolicy] it adds a timeout around the
+// policies that those are given. d must be above 0.
 func WithTimeout(d time.Duration) Option {
 	return func(c *config) {
 		check.Require(&c.problems, d > 0, "WithTimeout", d, "above 0")
@@ -81,7 +81,7 @@ func newClient(opts []Option, afterTimeout func() []resilience.Policy) *http.Cli
 	c := newConfig(opts)
 	if c.hosts == nil {
 		limit := cmp.Or(c.timeout, defaultTimeout)
-		c.timeout, c.hosts = 0, keyed.New(func(string) resilience.Policy {
+		c.hostsHaveTimeout, c.hosts = true, keyed.New(func(string) resilience.Policy {
 			return resilience.MustNew(resilience.WithPolicies(timeout.New(limit)), resilience.WithPolicies(afterTimeout()...))
 		})
 	}

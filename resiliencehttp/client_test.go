@@ -158,6 +158,7 @@ func TestClientServesSlowAnswersAmongQuickErrors(t *testing.T) {
 func TestTimeoutOptionBoundsEveryKindOfClient(t *testing.T) {
 	base := resiliencehttp.WithBase(newStub(hang))
 	own := resiliencehttp.WithPerHost(func(string) resilience.Policy { return chain() })
+	chosen := resiliencehttp.WithRequestPolicy(func(*http.Request) resilience.Policy { return chain() })
 	for _, limit := range []time.Duration{time.Second, time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
 			opt := resiliencehttp.WithTimeout(limit)
@@ -166,6 +167,8 @@ func TestTimeoutOptionBoundsEveryKindOfClient(t *testing.T) {
 				"adaptive":         resiliencehttp.NewAdaptiveClient(opt, base).Transport,
 				"per host, after":  resiliencehttp.NewClient(base, opt, own).Transport,
 				"per host, before": resiliencehttp.NewClient(base, own, opt).Transport,
+				"chosen, client":   resiliencehttp.NewAdaptiveClient(base, chosen, opt).Transport,
+				"chosen, ours":     resiliencehttp.NewTransport(chain(), base, opt, chosen),
 				"a policy of ours": resiliencehttp.NewTransport(chain(), base, opt),
 			} {
 				start := time.Now()

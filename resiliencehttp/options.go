@@ -26,6 +26,7 @@ type config struct {
 	wrappers         []func(*resilience.Pipeline) (*resilience.Pipeline, error)
 	loggers          []*slog.Logger
 	timeout          time.Duration // around all the policies; 0 for none
+	hostsHaveTimeout bool          // as a client's own do, so they need no second one
 	hosts            *keyed.Set[string]
 	problems         check.Problems
 }
@@ -103,6 +104,8 @@ func WithShouldRetryHeader() Option { return func(c *config) { c.rules.obeyShoul
 // transport's own and the per-host ones. If it returns nil, those apply. It must
 // not change the request, and should return policies that were made beforehand:
 // a breaker made for one request remembers nothing.
+//
+// A client's default timeout is replaced too, but one given to [WithTimeout] is not.
 func WithRequestPolicy(choose func(*http.Request) resilience.Policy) Option {
 	return func(c *config) {
 		check.NotNil(&c.problems, "WithRequestPolicy", choose)

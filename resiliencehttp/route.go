@@ -17,7 +17,7 @@ import (
 func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 	var policies []resilience.Policy
 	var name string
-	if c.timeout > 0 {
+	if c.timeout > 0 && !c.hostsHaveTimeout {
 		policies = append(policies, timeout.New(c.timeout))
 	}
 	if !check.IsNil(p) {
@@ -40,7 +40,11 @@ func (c *config) assemble(p resilience.Policy) (*resilience.Pipeline, error) {
 		return nil, err
 	}
 	if c.choose != nil {
-		all = resilience.MustNew(resilience.WithName(name), resilience.WithPolicies(perRequest{all}))
+		var chosen resilience.Policy = resilience.PolicyFunc(runChosen)
+		if c.timeout > 0 {
+			chosen = resilience.MustNew(resilience.WithPolicies(timeout.New(c.timeout), chosen))
+		}
+		all = resilience.MustNew(resilience.WithName(name), resilience.WithPolicies(perRequest{all, chosen}))
 	}
 	if len(listed) > 0 {
 		all = resilience.MustNew(resilience.WithName(name), resilience.WithPolicies(all, balancers{balanced}))
@@ -76,12 +80,19 @@ func (c *config) route(req *http.Request, r *replicas) context.Context {
 	return ctx
 }
 
-// perRequest runs the policy that was chosen for the request, or else its own.
-type perRequest struct{ *resilience.Pipeline }
+// perRequest runs chosen if a policy was chosen for the request, or else its own.
+type perRequest struct {
+	*resilience.Pipeline
+	chosen resilience.Policy // ends with runChosen
+}
 
 func (p perRequest) Run(ctx context.Context, next resilience.Next) resilience.Result {
-	if chosen, _ := ctx.Value(chosenKey{}).(resilience.Policy); !check.IsNil(chosen) {
-		return chosen.Run(ctx, next)
+	if !check.IsNil(ctx.Value(chosenKey{})) {
+		return p.chosen.Run(ctx, next)
 	}
 	return p.Pipeline.Run(ctx, next)
+}
+
+func runChosen(ctx context.Context, next resilience.Next) resilience.Result {
+	return ctx.Value(chosenKey{}).(resilience.Policy).Run(ctx, next)
 }
