@@ -75,7 +75,9 @@ func WithUnknownOutcomes() Option { return func(c *config) { c.unknownOutcomes =
 //
 // An attempt at a client-streaming or bidirectional method lasts only until the
 // stream is open, so no message is ever sent twice. A SendMsg that blocks is a
-// wait for the server too.
+// wait for the server too, until a bidirectional server has sent its header: after
+// that, a slow reader may be the cause. Sending restarts the clock of a waiting
+// RecvMsg: each message of a client stream, and each 64 KiB of a bidirectional one.
 //
 // Names are as for [WithIdempotent], and a service's unary methods are not
 // affected. If a service's generated code is linked in, naming a method that it

@@ -44,6 +44,12 @@ func (i *Interceptors) StreamClient(ctx context.Context, desc *grpc.StreamDesc, 
 		c.options.finish(err)
 		return nil, err
 	}
+	if s.waits != nil && s.waits.twoWay {
+		go func() {
+			_, _ = s.ClientStream.Header() // returns when the stream ends, at the latest
+			s.waits.gotHeader()
+		}()
+	}
 	return s, nil
 }
 
@@ -92,7 +98,7 @@ func (c *streamCall) hold(ctx context.Context, attempt func(context.Context) (*s
 	}
 	s, flow, err := resilience.Open(ctx, attempt, discard, policies...)
 	if s != nil && c.mode == judgedToTheEnd {
-		s.waits = &waits{flow: flow}
+		s.waits = &waits{flow: flow, twoWay: c.desc.ClientStreams && c.desc.ServerStreams}
 	} else if s != nil {
 		flow.Succeed()
 	}
@@ -136,14 +142,14 @@ type stream struct {
 }
 
 func (s *stream) Header() (metadata.MD, error) {
-	s.waits.begin()
-	defer s.waits.end(false)
+	s.waits.beginReceive()
+	defer s.waits.endReceive()
 	return s.ClientStream.Header()
 }
 
 func (s *stream) SendMsg(m any) error {
-	s.waits.begin()
-	defer s.waits.end(false)
+	s.waits.beginSend()
+	defer s.waits.endSend(m)
 	err := s.ClientStream.SendMsg(m)
 	if err == nil || errors.Is(err, io.EOF) { // after EOF, the status is RecvMsg's to give
 		return err
@@ -154,8 +160,8 @@ func (s *stream) SendMsg(m any) error {
 }
 
 func (s *stream) RecvMsg(m any) error {
-	s.waits.begin()
-	defer s.waits.end(true)
+	s.waits.beginReceive()
+	defer s.waits.endReceive()
 	err := s.explain(s.ClientStream.RecvMsg(m))
 	if errors.Is(err, io.EOF) {
 		s.end(nil)

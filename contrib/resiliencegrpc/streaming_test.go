@@ -266,6 +266,56 @@ func TestServersMessagesKeepABlockedSenderAlive(t *testing.T) {
 	})
 }
 
+// upload sends count messages of size bytes with a pause after each, and closes.
+func upload(s grpc.ClientStream, count, size int, pause time.Duration) {
+	for ; count > 0 && s.SendMsg(wrapperspb.String(strings.Repeat("x", size))) == nil; count-- {
+		time.Sleep(pause)
+	}
+	_ = s.CloseSend()
+}
+
+func TestSenderThatASlowReaderBlocksIsNoSilence(t *testing.T) {
+	for _, readFirst := range []int{0, 1} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls tally
+			conn := bubbled(t, func(s grpc.ServerStream) error {
+				for m := new(text); s.RecvMsg(m) == nil; m = new(text) {
+					_ = s.SendMsg(m)
+				}
+				return nil
+			}).dial(t, interceptWith(t, pipeline(&calls, timeout.New(time.Second)), withStreaming))
+			s := open(t.Context(), t, conn, bothWays)
+			go upload(s, 100, 32<<10, 0)
+			for range readFirst {
+				failed(t, s.RecvMsg(new(text)), codes.OK)
+			}
+			time.Sleep(time.Minute)
+			all, err := readAll(s)
+			failed(t, err, codes.OK)
+			equal(t, "messages", len(all), 100-readFirst)
+			calls.check(t, resilience.KindAnswer)
+		})
+	}
+}
+
+func TestSteadyUploadKeepsAWaitingReceiverAlive(t *testing.T) {
+	for desc, size := range map[*grpc.StreamDesc]int{bothWays: 16 << 10, clientStreams: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls tally
+			conn := bubbled(t, func(s grpc.ServerStream) error {
+				for s.RecvMsg(new(text)) == nil { //nolint:revive // it only reads
+				}
+				return s.SendMsg(new(text))
+			}).dial(t, interceptWith(t, pipeline(&calls, timeout.New(time.Second)), withStreaming))
+			s := open(t.Context(), t, conn, desc)
+			go upload(s, 50, size, 100*time.Millisecond)
+			_, err := readAll(s)
+			failed(t, err, codes.OK)
+			calls.check(t, resilience.KindAnswer)
+		})
+	}
+}
+
 func TestMethodsOwnStreamOptionComesBeforeItsServices(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls tally
