@@ -44,8 +44,11 @@ func (i *Interceptors) StreamClient(ctx context.Context, desc *grpc.StreamDesc, 
 		c.options.finish(err)
 		return nil, err
 	}
-	if s.waits != nil && s.waits.twoWay {
+	if s.waits != nil {
+		// Header also makes gRPC report a stream that the server ends without one.
+		s.headed = make(chan struct{})
 		go func() {
+			defer close(s.headed)
 			_, _ = s.ClientStream.Header() // returns when the stream ends, at the latest
 			s.waits.gotHeader()
 		}()
@@ -131,6 +134,7 @@ type stream struct {
 	call   *streamCall
 	first  any    // of a lazyStream, what the attempt read into; nil if the stream was empty
 	waits  *waits // nil without WithStreaming
+	headed chan struct{} // closed at the header or the end; nil unless the client streams, with waits
 	ctx    context.Context
 	cancel context.CancelFunc
 
@@ -151,6 +155,12 @@ func (s *stream) SendMsg(m any) error {
 	s.waits.beginSend()
 	defer s.waits.endSend(m)
 	err := s.ClientStream.SendMsg(m)
+	if errors.Is(err, io.EOF) && s.headed != nil {
+		// The caller may now cancel without asking why, which must not pass for a success.
+		if <-s.headed; !s.waits.twoWay {
+			s.waits.beginReceive() // lasts until the stream ends
+		}
+	}
 	if err == nil || errors.Is(err, io.EOF) { // after EOF, the status is RecvMsg's to give
 		return err
 	}

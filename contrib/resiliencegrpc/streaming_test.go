@@ -316,6 +316,34 @@ func TestSteadyUploadKeepsAWaitingReceiverAlive(t *testing.T) {
 	}
 }
 
+func TestRefusedUploadIsNoSuccessIfItsCallerCancels(t *testing.T) {
+	for name, tt := range map[string]struct {
+		desc   *grpc.StreamDesc
+		header bool
+		want   resilience.Kind
+	}{
+		"a client stream": {clientStreams, false, resilience.KindFailure},
+		"both ways":       {bothWays, false, resilience.KindFailure},
+		"after a header":  {clientStreams, true, resilience.KindInconclusive},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var calls tally
+				conn := bubbled(t, func(s grpc.ServerStream) error {
+					if tt.header {
+						_ = s.SendHeader(nil)
+					}
+					return status.Error(codes.Unavailable, "down")
+				}).dial(t, interceptWith(t, pipeline(&calls, timeout.New(time.Second)), withStreaming))
+				ctx, cancel := context.WithCancel(t.Context())
+				upload(open(ctx, t, conn, tt.desc), 100, 1, time.Millisecond)
+				cancel()
+				calls.check(t, tt.want)
+			})
+		})
+	}
+}
+
 func TestMethodsOwnStreamOptionComesBeforeItsServices(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls tally
