@@ -68,8 +68,8 @@ func (c *Cache[K, V]) Err() error { return c.err }
 // caller that is waiting panics with a [*resilience.PanicError].
 //
 // Once a fetch is 4s old and a caller has given up on it, the next Get also calls
-// its own fn, unless that is [resilience.NotIdempotent], and the first answer
-// serves all. That is repeated each time the fetch's age doubles.
+// its own fn, and the first answer serves all. That is repeated each time the fetch's
+// age doubles, unless fn is [resilience.NotIdempotent] or has made a call that is.
 func (c *Cache[K, V]) Get(ctx context.Context, key K, fn func(context.Context) (V, error), policies ...resilience.Policy) (V, error) {
 	e, err := c.GetEntry(ctx, key, fn, policies...)
 	return e.Value, err

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // A caller is one Get that found no fresh value.
@@ -87,7 +89,7 @@ func (w *caller[K, V]) join(ctx context.Context) (f *fetch[V], e Entry[V], slowO
 		f = &fetch[V]{started: now, done: make(chan struct{}), backupAge: backupAfter}
 		c.fetches[w.key] = f
 		w.start(ctx, f)
-	} else if age := now.Sub(f.started); f.deserted && age >= f.backupAge {
+	} else if age := now.Sub(f.started); f.deserted && age >= f.backupAge && !slices.ContainsFunc(f.writes, (*nested.Writes).Any) {
 		f.backupAge = 2 * age
 		w.start(ctx, f)
 	}

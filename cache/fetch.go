@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/resilience/resilience"
+	"github.com/resilience/resilience/internal/nested"
 )
 
 // backupAfter is the least age at which a fetch gets a backup. If it is shorter, a
@@ -21,12 +22,14 @@ const backupAfter = 4 * time.Second
 // Callers who overlap keep a hung fetch alive, though each gives up on it. So once
 // one has, a later caller starts a backup call beside it, and another each time
 // that the fetch's age doubles. The first call goes on, as it may only be slow.
+// There is no backup once a call has made a write that must not be repeated.
 type fetch[V any] struct {
 	started time.Time
 	done    chan struct{} // closed under Cache.mu
 
 	// Guarded by Cache.mu.
 	cancels   []context.CancelFunc // one for each call
+	writes    []*nested.Writes     // likewise
 	waiters   int
 	refresh   bool          // it goes on when nobody waits
 	deserted  bool          // a caller has given up on it
@@ -51,6 +54,7 @@ func (f *fetch[V]) cancel() {
 }
 
 // ifIdempotent keeps a backup from running a function that is not safe to run twice.
+// It is listed last, since a keyed set declares that only when the call reaches it.
 var ifIdempotent = resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
 	if !next.Idempotent() {
 		return resilience.Reject(errors.New("cache: the function is already running"))
@@ -63,10 +67,11 @@ func (w *caller[K, V]) start(ctx context.Context, f *fetch[V]) {
 	c, backup := w.cache, len(f.cancels) > 0
 	policies := slices.Concat([]resilience.Policy{c.bound}, w.policies)
 	if backup {
-		policies = slices.Insert(policies, 0, resilience.Policy(ifIdempotent))
+		policies = append(policies, ifIdempotent)
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	f.cancels = append(f.cancels, cancel)
+	ctx, writes := nested.WatchWrites(ctx)
+	f.cancels, f.writes = append(f.cancels, cancel), append(f.writes, writes)
 	go func() {
 		var o outcome[V]
 		returned := false

@@ -19,6 +19,7 @@ import (
 	"github.com/resilience/resilience/cache"
 	"github.com/resilience/resilience/hedge"
 	"github.com/resilience/resilience/internal/testkit"
+	"github.com/resilience/resilience/keyed"
 	"github.com/resilience/resilience/resiliencedebug"
 	"github.com/resilience/resilience/retry"
 	"github.com/resilience/resilience/timeout"
@@ -135,6 +136,15 @@ func impatientCallers(t *testing.T, c *words, fn function, policies ...resilienc
 func TestFetchThatOutlastsItsCallersGetsBackups(t *testing.T) {
 	const s = time.Second
 	hang, slow := slowly(time.Hour, "", nil), slowly(20*s, "new", nil)
+	byKey := keyed.New(func(string) resilience.Policy { return resilience.NotIdempotent() }).For("tenant")
+	queue := resilience.PolicyFunc(func(ctx context.Context, next resilience.Next) resilience.Result {
+		_, _ = slowly(5*s, "", nil)(ctx)
+		return next.Run(ctx)
+	})
+	writeThenSlow := func(ctx context.Context) (string, error) {
+		_ = resilience.Do(ctx, testkit.Succeed, resilience.NotIdempotent())
+		return slow(ctx)
+	}
 	for name, tc := range map[string]struct {
 		calls     []function // the last is repeated
 		policies  []resilience.Policy
@@ -146,6 +156,9 @@ func TestFetchThatOutlastsItsCallersGetsBackups(t *testing.T) {
 		"all are slow":       {[]function{slow}, nil, 20 * s, 4},
 		"the backups fail":   {[]function{slow, fail(testkit.ErrBoom)}, nil, 20 * s, 4},
 		"all hang":           {[]function{hang}, nil, 0, 5},
+		"declared by a key":  {[]function{slow}, []resilience.Policy{byKey}, 20 * s, 1},
+		"and still queued":   {[]function{slow}, []resilience.Policy{queue, byKey}, 25 * s, 1},
+		"a nested write":     {[]function{writeThenSlow}, nil, 20 * s, 1},
 		"not idempotent":     {[]function{slow}, []resilience.Policy{resilience.NotIdempotent()}, 20 * s, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
