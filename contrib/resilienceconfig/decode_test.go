@@ -171,7 +171,8 @@ func TestEscapesAreRead(t *testing.T) {
 		`'\ud83d\ude00'`:                 `\ud83d\ude00`,
 	} {
 		asJSON := `{"pipelines":{` + written + `:{"timeout":"1s"}}}`
-		for _, text := range []string{asJSON, inUTF16(asJSON), "pipelines:\n  " + written + ": {timeout: 1s}\n"} {
+		asYAML := "pipelines:\n  " + written + ": {timeout: 1s}\n"
+		for _, text := range []string{asJSON, inUTF16(asJSON), asYAML, "%YAML 1.2\n---\n" + asYAML, asYAML + `  "\ud83d\ude02": {}`} {
 			equal(t, written, must(resilienceconfig.Decode([]byte(text))).Pipelines[name].Timeout, time.Second)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 
 	"go.yaml.in/yaml/v4"
@@ -25,6 +26,9 @@ func (d *decoder) document(data []byte) *yaml.Node {
 	documents, err := parse(text)
 	if err != nil {
 		documents, err = parse(asYAML11(text))
+		for i := range documents {
+			restorePairs(&documents[i])
+		}
 	}
 	if syntax, ok := errors.AsType[*yaml.LoadError](err); ok {
 		d.addAt(syntax.Mark.Line, "", "not valid YAML or JSON: %s%s", describeSyntax(syntax), likelyCause(text))
@@ -62,20 +66,35 @@ var (
 	versionDirective = regexp.MustCompile(`(?m)^%YAML[ \t]+1\.\d+`)
 	// An escaped backslash matches too, so that its second half starts no pair.
 	surrogatePair = regexp.MustCompile(`\\\\|\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+	hiddenPair    = regexp.MustCompile(`(` + hiddenBackslash + `u[[:xdigit:]]{4}){2}`)
 )
 
+// hiddenBackslash is a noncharacter, which Unicode reserves for a program's own use.
+const hiddenBackslash = "\ufdd0"
+
 // asYAML11 respells, on the same lines, what YAML 1.2 and JSON allow and the parser
-// refuses. It is only for a file that was refused: outside double quotes, a
-// backslash stands for itself.
+// refuses. It only hides surrogate pairs, since their meaning depends on the quotes.
 func asYAML11(text []byte) []byte {
 	text = versionDirective.ReplaceAllLiteral(text, []byte("%YAML 1.1"))
 	return surrogatePair.ReplaceAllFunc(text, func(escapes []byte) []byte {
-		var high, low rune
-		if _, err := fmt.Sscanf(string(escapes), `\u%x\u%x`, &high, &low); err != nil {
-			return escapes
-		}
-		return []byte(string(utf16.DecodeRune(high, low)))
+		return bytes.ReplaceAll(escapes, []byte(`\u`), []byte(hiddenBackslash+"u"))
 	})
+}
+
+// restorePairs decodes the pairs that asYAML11 hid in double quotes. Elsewhere a
+// backslash stands for itself, so it puts them back as they were written.
+func restorePairs(n *yaml.Node) {
+	n.Value = hiddenPair.ReplaceAllStringFunc(n.Value, func(hidden string) string {
+		var high, low rune
+		written := strings.ReplaceAll(hidden, hiddenBackslash, `\`)
+		if _, err := fmt.Sscanf(written, `\u%x\u%x`, &high, &low); err != nil || n.Style&yaml.DoubleQuotedStyle == 0 {
+			return written
+		}
+		return string(utf16.DecodeRune(high, low))
+	})
+	for _, child := range n.Content {
+		restorePairs(child)
+	}
 }
 
 func describeSyntax(e *yaml.LoadError) string {
