@@ -42,7 +42,8 @@ func timeAllowed(r *http.Request, header string) (time.Duration, bool) {
 }
 
 // withClientDeadline is WithTimeout for a client that hangs up at the same
-// deadline. So a cancellation just before it is left for the deadline to report.
+// deadline. If parent is cancelled just before the deadline, that is ignored, so the
+// context ends a moment later with DeadlineExceeded and counts as a timeout.
 func withClientDeadline(parent context.Context, allowed time.Duration) (_ context.Context, end func()) {
 	deadline := time.Now().Add(allowed)
 	detached, cancel := context.WithCancelCause(context.WithoutCancel(parent))
@@ -53,8 +54,8 @@ func withClientDeadline(parent context.Context, allowed time.Duration) (_ contex
 		}
 	})
 	return ctx, func() {
-		// The header was rounded down. A 503 that beat the client's own deadline
-		// would count against its breaker, however little time it had allowed.
+		// The header was rounded down, so wait until the client's own deadline has passed.
+		// If our 503 came first, its breaker would count a failure even for a tiny deadline.
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			time.Sleep(time.Until(deadline) + time.Millisecond)
 		}

@@ -27,16 +27,16 @@ const (
 type role int32
 
 const (
-	independent role = iota // it is not
-	follower                // held open
-	prober                  // has the lease
+	independent role = iota // the board is not steering it
+	follower                // held open, because the board says open
+	prober                  // has the lease, so it may probe for the fleet
 	forced                  // by an operator, through the store
 )
 
 // A machine is one breaker's part in the fleet's circuit. It has no lock or clock,
 // and touches neither the store nor the breaker: step returns what is to be done.
 type machine struct {
-	voter, prober string // its ids
+	voter, prober string // its ids in the store, for votes and for the lease
 
 	role      role
 	seen      entry  // at the last look at the board
@@ -50,7 +50,7 @@ type machine struct {
 	claimAt  time.Time // when a follower may ask for the lease
 	claiming bool
 
-	news     change // for the store, if it has an action
+	news     change // what the store has yet to be told; none if it has no action
 	newsAt   time.Time
 	newsSent bool // the store's answer to it is awaited
 }
@@ -75,7 +75,7 @@ type (
 		shadow, probe, rehearsed bool
 	}
 	callArrived struct{}                      // a call that could probe wants to run
-	claimEnded  struct{}                      // the store answered the claim, or did not
+	claimEnded  struct{}                      // the request for the lease is over, answered or not
 	forcedHere  struct{ directive directive } // an operator's force could not be stored
 	postDue     struct{ closed bool }         // news can be sent; closed is the local circuit's state
 	posted      struct{}                      // the store has the news
@@ -138,8 +138,8 @@ func (m *machine) follow(now time.Time, in boardRead) effect {
 	m.seen = e
 
 	switch known := e.epoch == m.obeyed; {
-	case e.state.forced() && known && m.role == forced: // it is in place
-	case e.state.forced() && (!known || !local.Forced): // a later force in this process outranks a known one
+	case e.state.forced() && known && m.role == forced: // the local breaker already obeys this force
+	case e.state.forced() && (!known || !local.Forced): // not if an operator has since forced this process itself
 		m.role, m.obeyed = forced, e.epoch
 		if e.state == stateForcedClosed {
 			return effect{direct: directive{forceClosed, e.until.Sub(now)}}
@@ -194,14 +194,15 @@ func (in boardRead) served() bool {
 func (m *machine) hold(now time.Time, in boardRead) effect {
 	if m.role != follower && in.served() {
 		m.role = independent
-		// Not for the first answers, which may be to calls from before the outage.
+		// Dispute the opening only after a later poll: the first answers may be to calls
+		// that started before the outage.
 		if in.answeredIn > m.heldSince && in.local.State != circuit.Open {
 			return m.tell(now, change{action: actDispute})
 		}
 		return effect{}
 	}
-	// The fault may be in the network of those who failed, so a member that has
-	// not failed gets the first chance to probe, and the last prober the last.
+	// The fault may be in the network of the members that failed. So those that have
+	// not failed may probe first, then those that have, and then whoever probed last.
 	turn := m.seen.until
 	switch gap := min(m.seen.wait/4, time.Second); {
 	case m.seen.prober == m.prober:
@@ -220,7 +221,7 @@ func (m *machine) release(now time.Time, local circuit.Snapshot, fresh bool) (do
 	switch {
 	case held && !failed && (says == stateClosed || says == stateDisputed):
 		return m.reset()
-	case fresh && says == stateClosed && local.State == circuit.Open: // it probes for itself
+	case fresh && says == stateClosed && local.State == circuit.Open: // the fleet has recovered, so probe now
 		m.ownUntil = now
 		return tripFor(0)
 	case held:
