@@ -132,8 +132,8 @@ type stream struct {
 	grpc.ClientStream
 	outputs
 	call   *streamCall
-	first  any    // of a lazyStream, what the attempt read into; nil if the stream was empty
-	waits  *waits // nil without WithStreaming
+	first  any           // of a lazyStream, what the attempt read into; nil if the stream was empty
+	waits  *waits        // nil without WithStreaming
 	headed chan struct{} // closed at the header or the end; nil unless the client streams, with waits
 	ctx    context.Context
 	cancel context.CancelFunc
