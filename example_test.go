@@ -163,11 +163,15 @@ func ExampleFlow_OnEnd() {
 		return tally(r)
 	})
 
-	for range resilience.Stream(context.Background(), func(context.Context) iter.Seq2[int, error] {
+	for item, err := range resilience.Stream(context.Background(), func(context.Context) iter.Seq2[int, error] {
 		return func(yield func(int, error) bool) { _ = yield(1, nil) && yield(0, io.ErrUnexpectedEOF) }
 	}, count) {
+		fmt.Println(item, err)
 	}
-	// Output: failure
+	// Output:
+	// 1 <nil>
+	// failure
+	// 0 unexpected EOF
 }
 
 func ExampleHold() {

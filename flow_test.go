@@ -54,7 +54,7 @@ func TestFlowMayBeCountedOrReleasedEarly(t *testing.T) {
 			own, flow := openContext(t.Context(), t, timeout.New(time.Second), a)
 			early(flow)
 			time.Sleep(time.Hour)
-			testkit.Equal(t, "before its end", fmt.Sprint(a.kinds, own.Err(), a.held.Load()), fmt.Sprint("[answer] <nil> ", held))
+			testkit.Equal(t, "before its end", fmt.Sprintf("%v %v %v", a.kinds, own.Err(), a.held.Load()), fmt.Sprint("[answer] <nil> ", held))
 			testkit.Equal(t, "error", flow.End(errBoom) == errBoom, true)
 			testkit.Matches(t, own.Err(), context.Canceled)
 			a.check(t, resilience.KindAnswer)

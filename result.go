@@ -55,7 +55,7 @@ func Reject(err error) Result {
 	if err == nil {
 		err = errors.New("resilience: rejected")
 	}
-	// Not errors.As: the verdict of an error that err wraps is about another call.
+	//nolint:errorlint // the verdict of an error that err wraps is about another call
 	if _, ok := err.(judged); !ok {
 		err = Mark(err, Verdict{Outcome: Inconclusive})
 	}

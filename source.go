@@ -72,7 +72,7 @@ func (s *source[T]) stop() {
 		return
 	}
 	close(s.wanted)
-	for range s.items { //nolint:revive // drops the item that an abandoned source was producing
+	for range s.items { // drops the item that an abandoned source was producing
 	}
 	s.resumePanic()
 }

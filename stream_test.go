@@ -260,11 +260,13 @@ func TestLaterErrorIsClassified(t *testing.T) {
 func TestReaderWhoLeavesBlamesNobody(t *testing.T) {
 	inEachMode(t, func(t *testing.T, a *accountant, p resilience.Policy) {
 		endless := ticks(1<<30, nil)
-		for range resilience.Stream(t.Context(), endless, p) {
+		for _, err := range resilience.Stream(t.Context(), endless, p) {
+			testkit.Equal(t, "error", err, nil)
 			break
 		}
 		value, _ := testkit.Panic(func() {
-			for range resilience.Stream(t.Context(), endless, p) {
+			for _, err := range resilience.Stream(t.Context(), endless, p) {
+				testkit.Equal(t, "error", err, nil)
 				panic("reader")
 			}
 		})
@@ -318,7 +320,7 @@ func TestHedgedStreamStopsItsLoser(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var open atomic.Int64
 		pool := bulkhead.New(2)
-		for range resilience.Stream(t.Context(), func(ctx context.Context) iter.Seq2[int, error] {
+		for _, err := range resilience.Stream(t.Context(), func(ctx context.Context) iter.Seq2[int, error] {
 			return func(yield func(int, error) bool) {
 				open.Add(1)
 				defer open.Add(-1)
@@ -326,6 +328,7 @@ func TestHedgedStreamStopsItsLoser(t *testing.T) {
 				ticks(5, testkit.Succeed)(ctx)(yield)
 			}
 		}, hedge.New(time.Millisecond), pool) {
+			testkit.Equal(t, "error", err, nil)
 			synctest.Wait()
 			testkit.Equal(t, "sources open", open.Load(), 1)
 		}
@@ -352,14 +355,16 @@ func counter(n int) opener {
 
 func TestItemAllocatesNothing(t *testing.T) {
 	for _, p := range []resilience.Policy{standard.New("", time.Hour), pipe(timeout.New(time.Hour), hedge.New(time.Hour))} {
-		for range resilience.Stream(t.Context(), counter(1), p) { // so that the policies are warm
-		}
 		allocs := func(items int) float64 {
 			return testing.AllocsPerRun(5, func() {
-				for range resilience.Stream(t.Context(), counter(items), p) {
+				for _, err := range resilience.Stream(t.Context(), counter(items), p) {
+					if err != nil {
+						t.Fatal(err)
+					}
 				}
 			})
 		}
+		allocs(1) // so that the policies are warm
 		if extra := allocs(2000) - allocs(1); extra > 10 {
 			t.Errorf("2,000 items took %v more allocations than one", extra)
 		}

@@ -79,10 +79,13 @@ func TestEndlessStreamProvesItsEndpointOnlyByOutlivingFailures(t *testing.T) {
 		watch := func(stalls bool) (endpoint string) {
 			chosen := make(chan string, 1)
 			go func() {
-				for range resilience.Stream(ctx, func(ctx context.Context) iter.Seq2[int, error] {
+				for _, err := range resilience.Stream(ctx, func(ctx context.Context) iter.Seq2[int, error] {
 					chosen <- b.Endpoint(ctx)
 					return provide(ctx, 1<<30, time.Second, stalls)
 				}, p) {
+					if err != nil && !stalls && ctx.Err() == nil {
+						t.Errorf("a healthy watch broke: %v", err)
+					}
 				}
 			}()
 			return <-chosen

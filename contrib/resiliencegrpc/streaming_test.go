@@ -303,7 +303,7 @@ func TestSteadyUploadKeepsAWaitingReceiverAlive(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var calls tally
 			conn := bubbled(t, func(s grpc.ServerStream) error {
-				for s.RecvMsg(new(text)) == nil { //nolint:revive // it only reads
+				for s.RecvMsg(new(text)) == nil {
 				}
 				return s.SendMsg(new(text))
 			}).dial(t, interceptWith(t, pipeline(&calls, timeout.New(time.Second)), withStreaming))
