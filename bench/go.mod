@@ -8,7 +8,7 @@ require (
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/resilience/resilience v0.0.0-20261226104345-21b633630c12
+	github.com/resilience/resilience v0.0.0-20261229133640-d972a0e28997
 	github.com/sony/gobreaker/v2 v2.4.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/time v0.16.0

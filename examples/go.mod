@@ -9,7 +9,7 @@ require (
 	github.com/aws/smithy-go v1.28.10
 	github.com/openai/openai-go/v3 v3.15.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/resilience/resilience v0.0.0-20261226104345-21b633630c12
+	github.com/resilience/resilience v0.0.0-20261229133640-d972a0e28997
 	golang.org/x/oauth2 v0.38.0
 )
 

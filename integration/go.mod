@@ -15,7 +15,7 @@ require (
 	github.com/lib/pq v1.12.3
 	github.com/mattn/go-sqlite3 v1.14.53
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/resilience/resilience v0.0.0-20261226104345-21b633630c12
+	github.com/resilience/resilience v0.0.0-20261229133640-d972a0e28997
 	github.com/resilience/resilience/contrib/resiliencegrpc v0.0.0
 	go.opentelemetry.io/otel/sdk/metric v1.48.0
 	google.golang.org/grpc v1.85.0

@@ -6,7 +6,7 @@ require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/google/go-cmp v0.7.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/resilience/resilience v0.0.0-20261226104345-21b633630c12
+	github.com/resilience/resilience v0.0.0-20261229133640-d972a0e28997
 )
 
 require (
