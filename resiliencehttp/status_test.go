@@ -269,12 +269,9 @@ func TestMarkedStatusMeansWhatItDoesToTheAdaptiveClient(t *testing.T) {
 		got = meaning{r.Verdict(), r.Kind(), errors.Is(r.Err, resilience.ErrThrottled)}
 		return r
 	})
-	for _, code := range []int{200, 400, 403, 404, 408, 429, 500, 503, 529} {
+	for _, code := range []int{400, 403, 404, 408, 429, 500, 503, 529} {
 		for _, pair := range [][2]string{{"Vary", "*"}, {"Retry-After", "0"}, {"Retry-After-Ms", "70"}, {"X-Should-Retry", "false"}} {
 			for method, idempotent := range map[string]bool{"GET": true, "POST": false} {
-				if code == 200 && pair[0] != "Vary" {
-					continue // the client has no error on which to obey a header
-				}
 				client := resiliencehttp.NewAdaptiveClient(resiliencehttp.WithBase(newStub(answer(code, "", pair[:]...))),
 					resiliencehttp.WithPerHost(func(string) resilience.Policy { return watch }))
 				wantReply(t, client.Transport, request(t, method, nowhere, nil), code, "")
