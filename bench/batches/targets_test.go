@@ -48,7 +48,7 @@ var variants = []target{
 	{scenario{name: "an untold quota in fixed windows", quota: fixedWindow}, 0, 1.25, 1.25, 0},
 	{scenario{name: "one item in 100 fails at once", oneIn: 100, atOnce: true}, 0, 1.5, 0, 9},
 	{scenario{name: "one item in 20 always fails", oneIn: 20}, 0, 0, 0, 9},
-	{scenario{name: "only 4 workers, and items are writes", workers: 4, write: true}, 20, 1.15, 0, 1},
+	{scenario{name: "only 4 workers, and items are writes", workers: 4, write: true}, 0, 1.15, 0, 1},
 }
 
 var neverBack = scenario{name: "it never comes back", outage: forever}
