@@ -13,11 +13,11 @@ import (
 
 // The rows of the table, in order. A benchmark or a library must be listed to appear.
 var (
-	peers = []string{"context", "net-http", "net-http-timeout", "assembled", "failsafe-go", "gobreaker", "backoff", "go-resiliency", "go-retryablehttp"}
+	peers = []string{"context", "iterator", "net-http", "net-http-timeout", "assembled", "failsafe-go", "gobreaker", "backoff", "go-resiliency", "go-retryablehttp"}
 
 	benchmarks = []string{
 		"AllFour", "AllFourCancelable", "AllAdaptive", "Observed", "Breaker", "AdaptiveBreaker", "AllowDone", "RateMode",
-		"Open", "AdaptiveOpen", "Parallel", "OneRetry", "Get", "GetConcurrent",
+		"Open", "AdaptiveOpen", "Parallel", "OneRetry", "StreamItem", "Get", "GetConcurrent",
 	}
 )
 
