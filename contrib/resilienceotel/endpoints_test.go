@@ -26,7 +26,7 @@ func TestEndpointsAreReportedApartFromThePipelinesBreaker(t *testing.T) {
 				}
 				return b
 			}))
-		r := newRig(t, retry.New(), providers, users(circuit.New()))
+		r := newRig(t, retry.New(retry.WithBackoff(retry.Constant(0))), providers, users(circuit.New()))
 		time.Sleep(time.Minute) // so that one result is an endpoint's whole record
 		for range 4 {
 			_ = resilience.Do(t.Context(), func(ctx context.Context) error {
