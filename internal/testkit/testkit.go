@@ -90,12 +90,17 @@ type Recorder struct {
 	mu       sync.Mutex
 	events   []resilience.Event
 	verdicts []resilience.Verdict
+	around   []*resilience.Pipeline // kept, since one that is collected hears no more announcements
 }
 
 // Around returns a pipeline of the policies that r observes. It also records
 // the verdict of each call.
 func (r *Recorder) Around(policies ...resilience.Policy) *resilience.Pipeline {
-	return resilience.MustNew(resilience.WithObserver(r), resilience.WithPolicies(r), resilience.WithPolicies(policies...))
+	p := resilience.MustNew(resilience.WithObserver(r), resilience.WithPolicies(r), resilience.WithPolicies(policies...))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.around = append(r.around, p)
+	return p
 }
 
 // Observe implements [resilience.Observer].
