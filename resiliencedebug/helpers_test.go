@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -99,6 +100,7 @@ func add(t testing.TB, h *resiliencedebug.Handler, name string, policies ...resi
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() { runtime.KeepAlive(p) }) // once collected, it would hear no more announcements
 	return p
 }
 
