@@ -50,6 +50,8 @@ func (j *job) run(ctx context.Context, t *testing.T) error {
 	j.runs, j.results = map[int]int{}, map[int]error{}
 	began := time.Now()
 	defer func() {
+		j.mu.Lock() // Each does not wait for an abandoned call, so only this orders its count before our reads.
+		defer j.mu.Unlock()
 		j.took = time.Since(began)
 		testkit.Equal(t, "items reported", len(j.results), j.taken)
 	}()
